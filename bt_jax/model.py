@@ -1,0 +1,223 @@
+"""The one call that solvers and surrogates share: named parameters and times in, a curve out."""
+
+import abc
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from bt_jax.errors import InputError, SolveError, unknown
+
+Parameters = Mapping[str, Any]
+"""Values by name: numbers, arrays or tracers."""
+
+Ranges = Mapping[str, tuple[float, float]]
+"""The lowest and highest value of each parameter that varies."""
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how many items are finished, and out of how many."""
+
+
+def silent(task: str, done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
+class Status(enum.IntEnum):
+    """How a model's call ended."""
+
+    OK = 0
+    OUT_OF_RANGE = 1
+    NOT_CONVERGED = 2
+    TOO_MANY_STEPS = 3
+    NOT_FINITE = 4
+
+
+_FAILURES = {
+    Status.OUT_OF_RANGE: "A parameter or time lies outside what the model accepts.",
+    Status.NOT_CONVERGED: "The solve did not converge to its tolerance. Loosen `tolerance`.",
+    Status.TOO_MANY_STEPS: (
+        "The time-stepper did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
+    ),
+    Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
+}
+
+
+class Limits(eqx.Module):
+    """The values that one parameter may take: finite ones, with the ends unless `open_low`."""
+
+    low: float = eqx.field(static=True, default=0.0)
+    high: float = eqx.field(static=True, default=np.inf)
+    open_low: bool = eqx.field(static=True, default=False)
+
+    def admit(self, value: Any) -> Any:
+        """Whether all of `value`, traced or not, lies within the limits."""
+        above = value > self.low if self.open_low else value >= self.low
+        return (above & (value <= self.high) & (abs(value) < np.inf)).all()
+
+    def __str__(self) -> str:
+        opening = "(" if self.open_low else "["
+        return f"{opening}{self.low:.12g}, {self.high:.12g}{']' if self.high < np.inf else ')'}"
+
+
+class Solution(eqx.Module):
+    """A curve with the evidence for it.
+
+    Attributes:
+        curve: The outlet concentration over the feed's at each time; NaN after a failure.
+        status: A `Status`, as an integer array.
+        error: The estimated RMS error of the curve, relative to its own RMS.
+        counts: The work done, such as solves, iterations and steps.
+        mass_balance_error: (in − out − stored − reacted) / in, from models that keep a balance.
+    """
+
+    curve: Array
+    status: Array
+    error: Array
+    counts: dict[str, Array] = eqx.field(default_factory=dict)
+    mass_balance_error: Array | None = None
+
+
+class Model(eqx.Module):
+    """A pytree that maps named parameters and times in seconds to a breakthrough curve.
+
+    The call works under `jit`, `vmap`, `grad` and `jacfwd`. A concrete call that fails raises. A
+    traced one gives NaN in the value and in its derivatives, lane by lane.
+
+    A subclass states `parameters`, `limits` and `identity`, and writes `evaluate`.
+    """
+
+    parameters: eqx.AbstractVar[dict[str, Array]]
+    """The values of the parameters that a call leaves out."""
+
+    @property
+    @abc.abstractmethod
+    def limits(self) -> Mapping[str, Limits]:
+        """What each parameter may be, by name."""
+
+    @property
+    def window(self) -> Limits:
+        """The times at which the model answers."""
+        return Limits()
+
+    @property
+    @abc.abstractmethod
+    def identity(self) -> Mapping[str, str]:
+        """What else than its parameters decides the curve, as short texts by name."""
+
+    @abc.abstractmethod
+    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        """Solve for a full set of admitted parameters. Pure JAX: `solve` compiles it."""
+
+    def __call__(self, parameters: Parameters, times: ArrayLike) -> Array:
+        """The curve at `times`. Parameters left out keep the model's values."""
+        return self.solve(parameters, times).curve
+
+    def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
+        """The curve with its status, error estimate and counts.
+
+        With `throw=False` a concrete call that does not converge reports that in its status.
+        """
+        solution = _guarded(self, *self.admit(parameters, times))
+        if throw:
+            raise_on_failure(solution.status, parameters)
+        return solution
+
+    def curves(
+        self, points: Parameters, times: ArrayLike, progress: Progress = silent
+    ) -> np.ndarray:
+        """One curve (row) for each entry of the equally long arrays in `points`."""
+        rows = [dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True)]
+        curves = []
+        for row in rows:
+            curves.append(np.asarray(self(row, times)))
+            progress("Simulating curves", len(curves), len(rows))
+        return np.array(curves)
+
+    def with_tolerance(self, tolerance: float) -> Self:
+        """This model, at least as accurate as `tolerance` where it has such a setting."""
+        return self
+
+    def for_sweep(
+        self, ranges: Ranges, times: ArrayLike, count: int, progress: Progress = silent
+    ) -> "Model":
+        """The cheapest model that gives `count` curves within `ranges` as accurately as this."""
+        return self
+
+    def admit(self, parameters: Parameters, times: ArrayLike) -> tuple[dict[str, Any], Any]:
+        """The full set of parameters and the times in float64, or an error for concrete misfits."""
+        require_x64()
+        limits = self.limits
+        full: dict[str, Any] = dict(self.parameters)
+        for name, value in parameters.items():
+            if name not in limits:
+                raise unknown("parameter", name, limits)
+            full[name] = _admitted(name, value, limits[name])
+            if full[name].ndim and full[name].shape != self.shape_of(name):
+                raise InputError(
+                    f"{name} has shape {full[name].shape}, not {self.shape_of(name)}. "
+                    "For many curves use `curves` or `jax.vmap`."
+                )
+        if missing := [name for name in limits if name not in full]:
+            raise InputError(f"Give a value for {' and '.join(missing)}.")
+        checked_times = _admitted("time", times, self.window)
+        if checked_times.ndim != 1 or not checked_times.size:
+            raise InputError(
+                f"Times must be a 1D array of seconds, not shape {checked_times.shape}."
+            )
+        return full, checked_times
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """The shape that a parameter has where it is not one number."""
+        return ()
+
+
+def require_x64() -> None:
+    """Refuse to compute in 32 bits, which cannot reach the tolerances."""
+    if not jax.config.read("jax_enable_x64"):
+        raise InputError(
+            "bt_jax needs 64-bit numbers. Add this line at the top of your program: "
+            'jax.config.update("jax_enable_x64", True)'
+        )
+
+
+def raise_on_failure(status: Array, parameters: Parameters) -> None:
+    """Turn a concrete status other than OK into an error that names the parameters."""
+    if isinstance(status, jax.core.Tracer) or int(status) == Status.OK:
+        return
+    where = ", ".join(f"{name} = {v:g}" for name, v in parameters.items() if np.isscalar(v))
+    raise SolveError((f"At {where}: " if where else "") + _FAILURES[Status(int(status))])
+
+
+def _admitted(name: str, value: Any, limits: Limits) -> Any:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value, dtype=float)
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number, not {value!r}.") from None
+    if not limits.admit(array):
+        misfit = next(x for x in array.flat if not limits.admit(x))
+        raise InputError(f"{name} = {misfit:.12g} is outside the model's range {limits}.")
+    return array
+
+
+@eqx.filter_jit
+def _guarded(model: Model, parameters: dict[str, Array], times: Array) -> Solution:
+    """Evaluate, and poison the curve on failure. A factor of NaN reaches the derivatives too."""
+    admitted = model.window.admit(times)
+    for name, limits in model.limits.items():
+        admitted &= limits.admit(parameters[name])
+    # NaN parameters end a solver's loops at once, and spoil every derivative of this lane.
+    spoil = jnp.where(admitted, 1.0, jnp.nan)
+    solution = model.evaluate({name: spoil * value for name, value in parameters.items()}, times)
+    unnoticed = (solution.status == Status.OK) & ~jnp.isfinite(solution.curve).all()
+    status = jnp.where(unnoticed, Status.NOT_FINITE, solution.status)
+    status = jnp.where(admitted, status, Status.OUT_OF_RANGE)
+    curve = solution.curve * jnp.where(status == Status.OK, 1.0, jnp.nan)
+    return eqx.tree_at(lambda s: (s.curve, s.status), solution, (curve, status))

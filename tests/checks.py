@@ -1,0 +1,20 @@
+"""Checks that every model must pass."""
+
+import re
+
+import jax
+import numpy as np
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(np.asarray(found) - np.asarray(expected)) / np.linalg.norm(expected)
+
+
+def central_difference(function, x, direction, step=1e-4):
+    return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+
+
+def assert_lowers_for_cuda(function, *arguments):
+    """The function lowers for CUDA, and nothing in it calls back to the host."""
+    module = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
+    assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)\b", module)

@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real scans, measured curves and reference solutions."""
+    folder = os.environ.get("BT_JAX_DATA")
+    if not folder:
+        pytest.skip("set BT_JAX_DATA to the folder of scans and reference solutions")
+    return Path(folder)
