@@ -1,0 +1,114 @@
+"""What enters the sample over time."""
+
+import hashlib
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from bt_jax.errors import InputError
+from bt_jax.model import require_x64
+
+
+class Feed(eqx.Module):
+    """An inlet concentration that is piecewise linear in time and may jump.
+
+    With S and R a linear model's responses to a unit step and a unit ramp, its curve is
+    `initial · S(∞) + Σ jumps_k S(t − knots_k) + Σ bends_k R(t − knots_k)`.
+
+    Attributes:
+        knots: The times in seconds at which a piece starts, rising from 0.
+        values: The concentration just after each knot.
+        slopes: Its rate of change after each knot. The last is 0.
+        initial: The feed under which the sample is steady before time 0.
+    """
+
+    knots: Array
+    values: Array
+    slopes: Array
+    initial: float = eqx.field(static=True, default=0.0)
+
+    @classmethod
+    def step(cls) -> Self:
+        """1 from time 0 on, into a clean sample."""
+        return cls._of([0], [1], [0])
+
+    @classmethod
+    def pulse(cls, duration: float) -> Self:
+        """1 for `duration`, then 0."""
+        if not 0 < duration < np.inf:
+            raise InputError(f"A pulse needs a positive duration, not {duration}.")
+        return cls._of([0, duration], [1, 0], [0, 0])
+
+    @classmethod
+    def washout(cls) -> Self:
+        """0 from time 0 on, into a sample that is steady under a feed of 1."""
+        return cls._of([0], [0], [0], initial=1.0)
+
+    @classmethod
+    def table(cls, times: ArrayLike, values: ArrayLike) -> Self:
+        """Straight lines through measured points: 0 before the first, and the last held.
+
+        A time given twice is a jump.
+        """
+        t, c = np.asarray(times, dtype=float), np.asarray(values, dtype=float)
+        if t.ndim != 1 or t.shape != c.shape or not t.size or not np.isfinite([t, c]).all():
+            raise InputError("A feed table needs one finite concentration for each finite time.")
+        gaps = np.diff(t, prepend=0.0)
+        if (gaps < 0).any():
+            raise InputError(
+                f"A feed's times must rise from 0 or later, but {t[gaps < 0][0]:g} does not. "
+                "Sort the table, and count time from the start of the feed."
+            )
+        starts_piece = np.append(gaps[1:] > 0, True)
+        slopes = np.append(np.diff(c) / np.where(gaps[1:] > 0, gaps[1:], np.inf), 0.0)
+        pieces = np.array([t, c, slopes])[:, starts_piece]
+        knots, levels, slopes = np.pad(pieces, ((0, 0), (int(t[0] > 0), 0)))
+        return cls._of(knots, levels, slopes)
+
+    @classmethod
+    def _of(
+        cls, knots: ArrayLike, values: ArrayLike, slopes: ArrayLike, initial: float = 0.0
+    ) -> Self:
+        require_x64()
+        pieces = jnp.asarray(np.array([knots, values, slopes], dtype=float))
+        return cls(pieces[0], pieces[1], pieces[2], initial)
+
+    def __call__(self, times: ArrayLike) -> Array:
+        """The concentration at `times`; at a jump, the value after it."""
+        t = jnp.asarray(times)
+        piece = jnp.searchsorted(self.knots, t, side="right") - 1
+        value = self.values[piece] + self.slopes[piece] * (t - self.knots[piece])
+        return jnp.where(piece < 0, self.initial, value)
+
+    def integral(self, times: ArrayLike) -> Array:
+        """The concentration integrated from 0 to each of `times`."""
+        lengths = jnp.diff(self.knots, append=jnp.inf)
+        spent = jnp.clip(jnp.asarray(times)[..., None] - self.knots, 0, lengths)
+        return (spent * (self.values + self.slopes * spent / 2)).sum(-1)
+
+    @property
+    def jumps(self) -> Array:
+        """The change of the concentration at each knot."""
+        ends = self.values[:-1] + self.slopes[:-1] * jnp.diff(self.knots)
+        return self.values - jnp.append(self.initial, ends)
+
+    @property
+    def bends(self) -> Array:
+        """The change of the slope at each knot."""
+        return jnp.diff(self.slopes, prepend=0.0)
+
+    @property
+    def identity(self) -> str:
+        """A short text that differs between feeds."""
+        pieces = np.array([self.knots, self.values, self.slopes])
+        if self.initial:
+            return "washout"
+        if pieces[1:].tolist() == [[1], [0]]:
+            return "step"
+        if pieces[1:].tolist() == [[1, 0], [0, 0]]:
+            return f"pulse of {pieces[0, 1]:.12g} s"
+        return f"table {hashlib.sha256(pieces.tobytes()).hexdigest()[:12]}"
