@@ -1,0 +1,7 @@
+"""The voxel image: its phases, its connectivity, and ways to generate one."""
+
+from bt_jax.medium.phases import Phase, Selection
+from bt_jax.medium.spheres import sphere_packing
+from bt_jax.medium.voxels import Medium
+
+__all__ = ["Medium", "Phase", "Selection", "sphere_packing"]

@@ -1,0 +1,161 @@
+"""A porous medium as a voxel image, and which of its voxels flow and solute can reach."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from bt_jax.errors import InputError, unknown
+from bt_jax.medium.phases import Phase, Selection, segment
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Medium:
+    """A three-phase voxel image. Voxels connect through their faces only.
+
+    Attributes:
+        phases: The `Phase` of each voxel, in the user's own axes. A 2D array gains a last axis
+            of length 1.
+        voxel_size: The edge of a voxel in metres.
+        axis: The array axis along which the fluid flows, from index 0 upward.
+    """
+
+    phases: np.ndarray
+    voxel_size: float
+    axis: int = 0
+
+    def __post_init__(self) -> None:
+        phases = np.asarray(self.phases)
+        if phases.ndim not in (2, 3) or not phases.size:
+            raise InputError(f"A medium needs a 2D or 3D image, not shape {phases.shape}.")
+        if self.axis not in range(phases.ndim):
+            raise InputError(f"axis must be from 0 to {phases.ndim - 1}, not {self.axis!r}.")
+        if not 0 < self.voxel_size < np.inf:
+            raise InputError(f"voxel_size must be a positive length in m, not {self.voxel_size}.")
+        if not np.any([phases == phase.value for phase in Phase], axis=0).all():
+            raise InputError(
+                "Phases must be 0 (pore), 1 (inert) or 2 (washcoat). "
+                "For other values use `Medium.from_image`."
+            )
+        own = np.array(np.atleast_3d(phases), np.uint8, order="C")
+        object.__setattr__(self, "phases", _read_only(own))
+        object.__setattr__(self, "voxel_size", float(self.voxel_size))
+        object.__setattr__(self, "axis", int(self.axis))
+
+    @classmethod
+    def from_image(
+        cls,
+        image: ArrayLike,
+        *,
+        voxel_size: float,
+        pore: Selection,
+        inert: Selection | None = None,
+        washcoat: Selection | None = None,
+        axis: int = 0,
+    ) -> Self:
+        """Sort a labelled or greyscale image into phases, which must claim each value once."""
+        selections = {Phase.PORE: pore, Phase.INERT: inert, Phase.WASHCOAT: washcoat}
+        return cls(segment(np.asarray(image), selections), voxel_size, axis)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of voxels along each of the three axes."""
+        return self.phases.shape
+
+    @property
+    def length(self) -> float:
+        """The length along the flow in metres."""
+        return self.shape[self.axis] * self.voxel_size
+
+    def fraction(self, phase: Phase) -> float:
+        """The share of the volume that one phase fills."""
+        return float(np.mean(self.phases == phase.value))
+
+    @property
+    def porosity(self) -> float:
+        """The share of the volume in pores, sealed ones included."""
+        return self.fraction(Phase.PORE)
+
+    @property
+    def connected_porosity(self) -> float:
+        """The share of the volume in pores that join the inlet to the outlet; 0 if blocked."""
+        return float(self._spanning.mean())
+
+    @property
+    def open_axes(self) -> list[int]:
+        """The axes along which pores join the two ends; not the depth of a single slice."""
+        labels, _ = ndimage.label(self.phases == Phase.PORE.value)
+        return [k for k in range(3) if self.shape[k] > 1 and _through(labels, k).size]
+
+    @property
+    def flowing(self) -> np.ndarray:
+        """The mask of pores that join the inlet to the outlet. A blocked medium is an error."""
+        if not self._spanning.any():
+            axes = " or ".join(map(str, self.open_axes))
+            remedy = (
+                f"There is a path along axis {axes}: set `axis` to that."
+                if axes
+                else "No axis has one: check which values are pore, or take a larger crop."
+            )
+            raise InputError(
+                f"No path through the pores joins the inlet to the outlet along axis {self.axis} "
+                f"(porosity {self.porosity:.3g}; voxels connect through faces only). {remedy}"
+            )
+        return self._spanning
+
+    def reachable(self, inlet: str = "flux") -> np.ndarray:
+        """The mask of pore and washcoat voxels that solute can reach.
+
+        A "flux" inlet feeds the flowing pores only; a "fixed" one feeds the whole inlet face.
+        """
+        if inlet not in ("flux", "fixed"):
+            raise unknown("inlet", inlet, ("flux", "fixed"))
+        labels, _ = ndimage.label(self.phases != Phase.INERT.value)
+        fed = labels[self.flowing] if inlet == "flux" else labels.take(0, self.axis)
+        return _members(labels, fed)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the phases, their shape, the voxel size and the axis."""
+        header = repr((self.shape, self.voxel_size, self.axis)).encode()
+        return hashlib.sha256(header + self.phases.tobytes()).hexdigest()[:16]
+
+    @cached_property
+    def _spanning(self) -> np.ndarray:
+        labels, _ = ndimage.label(self.phases == Phase.PORE.value)
+        return _read_only(_members(labels, _through(labels, self.axis)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Medium) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return (
+            f"Medium({'×'.join(map(str, self.shape))} voxels of {self.voxel_size:g} m, "
+            f"axis {self.axis}, porosity {self.porosity:.3f})"
+        )
+
+
+def _through(labels: np.ndarray, axis: int) -> np.ndarray:
+    """The labels of the clusters that touch both ends of an axis."""
+    both = np.intersect1d(labels.take(0, axis), labels.take(-1, axis))
+    return both[both > 0]
+
+
+def _members(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The mask of the chosen clusters, without the background."""
+    keep = np.zeros(labels.max() + 1, bool)
+    keep[chosen] = True
+    keep[0] = False
+    return keep[labels]
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
