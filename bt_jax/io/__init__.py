@@ -1,0 +1,1 @@
+"""Files: images, measured tables and stored results."""
