@@ -1,0 +1,106 @@
+"""The linear solve: preconditioned BiCGStab, checked, and differentiable in both directions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.numerics.multigrid import Multigrid
+from bt_jax.numerics.stencil import Stencil
+
+Linear = Callable[[Array], Array]
+
+
+class Report(NamedTuple):
+    """How a solve went: its V-cycles, and its true residual relative to the right-hand side."""
+
+    cycles: Array
+    residual: Array
+
+
+class _State(NamedTuple):
+    x: Array
+    residual: Array
+    norm: Array
+    direction: Array
+    rho: Array
+    iterations: Array
+
+
+def bicgstab(
+    apply: Linear, precondition: Linear, rhs: Array, tolerance: float | Array, max_cycles: int
+) -> tuple[Array, Report]:
+    """Iterate from zero until the residual has fallen by `tolerance`, or `max_cycles` are spent.
+
+    The caller must read the report.
+    """
+    scale = jnp.sqrt(rhs @ rhs)
+    unit = rhs / jnp.where(scale == 0, 1, scale)  # within the range of a float32 preconditioner
+    # Against a right-hand side on a few cells BiCG soon breaks down, so the shadow covers all.
+    shadow = lax.optimization_barrier(unit + _ripple(len(rhs)))
+
+    def iterate(state: _State) -> _State:
+        step = precondition(state.direction)
+        image = apply(step)
+        alpha = _ratio(state.rho, shadow @ image)
+        halfway = state.residual - alpha * image
+        polish = precondition(halfway)
+        polish_image = apply(polish)
+        omega = _ratio(polish_image @ halfway, polish_image @ polish_image)
+        residual = halfway - omega * polish_image
+        rho = shadow @ residual
+        beta = _ratio(rho * alpha, state.rho * omega)
+        return _State(
+            x=state.x + alpha * step + omega * polish,
+            residual=residual,
+            norm=jnp.sqrt(residual @ residual),
+            direction=residual + beta * (state.direction - omega * image),
+            rho=rho,
+            iterations=state.iterations + 1,
+        )
+
+    def unfinished(state: _State) -> Array:
+        return (state.norm > tolerance) & (2 * state.iterations < max_cycles)
+
+    start = _State(0 * unit, unit, jnp.sign(scale), unit, shadow @ unit, jnp.array(0))
+    end = lax.while_loop(unfinished, iterate, start)
+    return scale * end.x, Report(2 * end.iterations, jnp.linalg.norm(unit - apply(end.x)))
+
+
+def solve(
+    stencil: Stencil,
+    rhs: Array,
+    *,
+    tolerance: float | Array,
+    multigrid: Multigrid | None = None,
+    max_cycles: int = 2000,
+) -> tuple[Array, Report]:
+    """x with ‖rhs − stencil @ x‖ ≤ tolerance ‖rhs‖, or NaN. Derivatives are solves of their own."""
+    cycle = Multigrid.of(stencil) if multigrid is None else multigrid
+    tolerance = lax.stop_gradient(tolerance)
+
+    def checked(apply: Linear, precondition: Linear, b: Array) -> tuple[Array, Report]:
+        # Aiming a little lower leaves room for the drift of the recurrence from the true residual.
+        x, report = bicgstab(apply, precondition, b, 0.9 * tolerance, max_cycles)
+        return x * jnp.where(report.residual <= tolerance, 1.0, jnp.nan), report
+
+    # JAX would transpose the gathers into scatters, which are many times slower.
+    transposed = lax.stop_gradient(stencil).T
+    return lax.custom_linear_solve(
+        stencil.__matmul__,
+        rhs,
+        solve=lambda apply, b: checked(apply, cycle, b),
+        transpose_solve=lambda _, b: checked(transposed.__matmul__, cycle.T, b),
+        has_aux=True,
+    )
+
+
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    return jnp.where(denominator == 0, 0, numerator / denominator)
+
+
+def _ripple(size: int) -> Array:
+    """A fixed rough vector of norm about 0.03."""
+    golden = 0.6180339887498949 * jnp.arange(size)
+    return (golden - jnp.floor(golden) - 0.5) * 0.1 / size**0.5
