@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -21,6 +21,15 @@ COARSEST = 100
 def take(values: Array, index: Array) -> Array:
     """`values[index]` for indices known to be valid, without the cost of guarding them."""
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def stored(x: Array) -> Array:
+    """`x`, written to memory before it is gathered from.
+
+    XLA otherwise recomputes it inside every gather, which makes a V-cycle seven times slower. On
+    the CPU it fuses across a bare barrier, but not across this update in place.
+    """
+    return lax.dynamic_update_slice_in_dim(x, lax.optimization_barrier(x[:1]), 0, axis=0)
 
 
 class Coarsening(eqx.Module):

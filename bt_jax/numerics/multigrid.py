@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.numerics.grid import COARSEST, Coarsening, take
+from bt_jax.numerics.grid import COARSEST, Coarsening, stored, take
 from bt_jax.numerics.stencil import Stencil
 
 COARSE_DIFFUSION = 0.6
@@ -23,7 +23,7 @@ class _Colour(eqx.Module):
         return sum((w * take(x, i) for w, i in zip(self.weights, self.others, strict=True)), 0.0)  # type: ignore[return-value]
 
     def relax(self, rhs: Array, x: Array) -> Array:
-        return _stored((rhs + self.pull(x)) * self.inverse_diagonal)
+        return stored((rhs + self.pull(x)) * self.inverse_diagonal)
 
 
 class _Hierarchy(eqx.Module):
@@ -71,7 +71,7 @@ class Multigrid(eqx.Module):
         return Multigrid(self.coarsenings, self.transposed, self.forward)
 
     def __call__(self, residual: Array) -> Array:
-        return self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype)
+        return stored(self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype))
 
     def _cycle(self, level: int, rhs: Array) -> Array:
         if level == len(self.coarsenings):
@@ -82,21 +82,16 @@ class Multigrid(eqx.Module):
         step, (red, black) = self.coarsenings[level], self.forward.colours[level]
         reds = len(red.inverse_diagonal)
         rhs_red, rhs_black = rhs[:reds], rhs[reds:]
-        x_red = _stored(rhs_red * red.inverse_diagonal)
+        x_red = stored(rhs_red * red.inverse_diagonal)
         # After relaxing red then black from zero, only red cells have a residual: black's pull.
-        residual = _stored(red.pull(black.relax(rhs_black, x_red)))
+        residual = stored(red.pull(black.relax(rhs_black, x_red)))
         coarse_rhs = sum(
             jnp.where(i < reds, residual.at[i].get(mode="clip", wrap_negative_indices=False), 0)
             for i in step.red_children
         )
-        correction = _stored(self._cycle(level + 1, _stored(coarse_rhs)))  # type: ignore[arg-type]
-        x_black = black.relax(rhs_black, _stored(x_red + take(correction, step.parent[:reds])))
-        return jnp.concatenate([red.relax(rhs_red, x_black), x_black])
-
-
-def _stored(x: Array) -> Array:
-    """Keep XLA from recomputing `x` inside each gather that reads it."""
-    return lax.optimization_barrier(x)
+        correction = stored(self._cycle(level + 1, stored(coarse_rhs)))  # type: ignore[arg-type]
+        x_black = black.relax(rhs_black, stored(x_red + take(correction, step.parent[:reds])))
+        return stored(jnp.concatenate([red.relax(rhs_red, x_black), x_black]))
 
 
 def _colours(
