@@ -1,0 +1,7 @@
+"""Fast stand-ins for a model: a Gaussian process, a perceptron and a cross approximation."""
+
+from bt_jax.surrogates.box import design
+from bt_jax.surrogates.surrogate import Surrogate
+from bt_jax.surrogates.training import METHODS, ToleranceWarning, train, train_on_curves
+
+__all__ = ["METHODS", "Surrogate", "ToleranceWarning", "design", "train", "train_on_curves"]

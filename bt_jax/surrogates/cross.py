@@ -1,0 +1,266 @@
+"""Tucker cross approximation of the tensor of curves, one axis a parameter.
+
+1. Along each axis, simulate a slice through the middle of the box, adding nodes until it is resolved.
+2. The slice's singular vectors are that axis's factor, and MaxVol picks as many nodes.
+3. Simulate the core on the product of the picked nodes. In nested bases its entries decay, so only
+   those that matter are asked for: that keeps four or five parameters affordable.
+4. If probes elsewhere disagree, add slices through the worst of them and go again.
+"""
+
+import dataclasses
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+from numpy.polynomial.chebyshev import chebvander
+
+from bt_jax.errors import InputError
+from bt_jax.surrogates.box import Box, bend, edge_design, unbend
+from bt_jax.surrogates.maxvol import maxvol
+from bt_jax.surrogates.regressor import Regressor, Samples
+
+Interpolation = Literal["polynomial", "linear"]
+
+_FINEST = 1e-11  # the relative accuracy aimed at without a tolerance
+_FIRST_NODES = 5
+_MOST_NODES = 200
+
+
+class Cross(Regressor):
+    """Σ_m weights[m] Π_k u_k[index[m, k]], where the functions u_k interpolate axis k's factor.
+
+    Attributes:
+        nodes: Each axis's bent nodes, ascending.
+        factors: For each axis, shape (nodes, rank): Chebyshev coefficients for polynomial
+            interpolation, and values at the nodes for linear.
+    """
+
+    weights: Array
+    index: Array
+    stretch: Array
+    nodes: tuple[Array, ...]
+    factors: tuple[Array, ...]
+    interpolation: str = eqx.field(static=True)
+
+    def features(self, point: Array) -> Array:
+        """The product of one function from each axis, for each entry of the core."""
+        bent, product = bend(point, self.stretch), jnp.ones(len(self.index))
+        for k, (nodes, factor) in enumerate(zip(self.nodes, self.factors, strict=True)):
+            if self.interpolation == "polynomial":
+                functions = _chebyshev(bent[k], len(nodes)) @ factor
+            else:
+                left = jnp.searchsorted(nodes[1:-1], bent[k], method="compare_all")
+                share = (bent[k] - nodes[left]) / (nodes[left + 1] - nodes[left])
+                functions = (1 - share) * factor[left] + share * factor[left + 1]
+            product *= functions[self.index[:, k]]
+        return product
+
+
+def _chebyshev(x: Array, count: int) -> Array:
+    def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        return (pair[1], 2 * x * pair[1] - pair[0]), pair[0]
+
+    return jax.lax.scan(step, (jnp.ones_like(x), x), length=count)[1]
+
+
+@dataclasses.dataclass
+class Axis:
+    """One parameter's nodes in unit coordinates. The first is where the core is anchored."""
+
+    number: int
+    nodes: np.ndarray
+    stretch: float = 0.0
+
+    def slices(self, samples: Samples, anchors: np.ndarray) -> np.ndarray:
+        """The curves along this axis through each anchor, side by side: one row a node."""
+        others = np.unique(np.delete(anchors, self.number, axis=1), axis=0)
+        along = np.repeat(self.nodes, len(others))
+        points = np.insert(np.tile(others, (len(self.nodes), 1)), self.number, along, axis=1)
+        return samples(points).reshape(len(self.nodes), -1)
+
+    def add_node(self) -> None:
+        """Add the next Leja point, which keeps polynomial interpolation stable."""
+        candidates = np.cos(np.linspace(0, np.pi, 2001))
+        distances = np.abs(candidates[:, None] - bend(self.nodes, self.stretch))
+        best = candidates[np.log(distances + 1e-300).sum(axis=1).argmax()]
+        self.nodes = np.append(self.nodes, unbend(best, self.stretch))
+
+    def settle(self, slices: np.ndarray, log_stretch: float) -> float:
+        """Take the stretch in which the Chebyshev series ends lowest, and return that tail."""
+
+        def tail(stretch: float) -> float:
+            series = np.linalg.solve(self.vandermonde(stretch), slices)
+            return np.linalg.norm(series[-1]) + 0.2 * np.linalg.norm(series[-2])
+
+        self.stretch = min(np.linspace(0, log_stretch, 9), key=tail)
+        return tail(self.stretch)
+
+    def vandermonde(self, stretch: float) -> np.ndarray:
+        """The Chebyshev polynomials at the nodes."""
+        return chebvander(bend(self.nodes, stretch), len(self.nodes) - 1)
+
+    def factor(self, slices: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+        """The picked nodes' numbers, and a basis whose column j is 1 on pick j and 0 on earlier ones.
+
+        The first column is constant. The others span what changes by more than `cutoff`.
+        """
+        vectors, singular, _ = jnp.linalg.svd(slices[1:] - slices[0], full_matrices=False)
+        vectors = np.asarray(vectors)[:, : max(1, np.sum(np.asarray(singular) > cutoff))]
+        rows = np.asarray(maxvol(vectors))
+        order, _, upper = scipy.linalg.lu(vectors[rows], p_indices=True)
+        basis = np.pad(vectors @ np.linalg.inv(upper), ((1, 0), (1, 0)))
+        basis[:, 0] = 1
+        return np.append(0, 1 + rows[np.argsort(order)]), basis
+
+
+def explore(
+    box: Box,
+    samples: Samples,
+    tolerance: float | None,
+    seed: int,
+    *,
+    interpolation: Interpolation = "polynomial",
+) -> Iterator[Cross]:
+    """Ever better approximations, until the budget is spent or nothing is left to resolve."""
+    count = len(box.names)
+    stretch = box.log_stretch / 2
+    probes = edge_design(count + 1, stretch, seed)
+    sizes = np.linalg.norm(samples(probes), axis=1)
+    anchors = unbend(np.zeros((1, count)), stretch)
+    if np.linalg.norm(samples(anchors)) < 0.01 * sizes.max():
+        anchors = probes[[sizes.argmax()]]
+    axes = [Axis(k, np.array([anchors[0, k], 0.0, 1.0]), stretch[k]) for k in range(count)]
+    for axis in axes:
+        while len(axis.nodes) < _FIRST_NODES:
+            axis.add_node()
+    size = np.linalg.norm(samples.curves) / np.sqrt(len(samples))
+    level = size * (tolerance or _FINEST) / 3
+    while True:
+        _resolve(axes, samples, anchors, level, box.log_stretch)
+        cross = assemble(axes, samples, anchors, level, interpolation)
+        yield cross
+        misfits = np.linalg.norm(cross.at(probes) - samples(probes), axis=1)
+        if misfits.max() <= size * _FINEST or level < 1e-3 * size * _FINEST:
+            return
+        if samples.left <= 0:
+            return
+        affordable = samples.left > 2 * sum(len(axis.nodes) for axis in axes)
+        if misfits.max() > 10 * level and count > 1 and affordable:
+            anchors = np.vstack([anchors, probes[misfits.argmax()]])
+            probes = edge_design(len(probes) + 1, stretch, seed)
+        level /= 3
+
+
+def fit(
+    box: Box,
+    points: np.ndarray,
+    curves: np.ndarray,
+    seed: int,
+    *,
+    interpolation: Interpolation = "polynomial",
+) -> Cross:
+    """The approximation of supplied curves on a full grid. All of its slices are at hand."""
+    levels = [np.unique(column) for column in points.T]
+    known = dict(zip(map(tuple, points), curves, strict=True))
+    if len(known) != np.prod([len(level) for level in levels], dtype=float):
+        raise InputError(
+            "Cross approximation needs curves on a full grid of parameter values, and these are "
+            "scattered. Use the method 'gp' or 'mlp', or let it simulate its own curves."
+        )
+    samples = Samples(lambda wanted: np.array([known[tuple(p)] for p in wanted]), len(known))
+    axes = [Axis(k, np.roll(level, -(len(level) // 2))) for k, level in enumerate(levels)]
+    for axis, log_stretch in zip(axes, box.log_stretch, strict=True):
+        axis.settle(axis.slices(samples, points), log_stretch)
+    level = _FINEST * np.linalg.norm(curves) / np.sqrt(len(curves))
+    return assemble(axes, samples, points, level, interpolation)
+
+
+def least_budget(axes: int) -> int:
+    """The curves that the probes and the shortest slices take."""
+    return _FIRST_NODES * axes + 2
+
+
+def _resolve(
+    axes: list[Axis], samples: Samples, anchors: np.ndarray, level: float, log_stretch: np.ndarray
+) -> None:
+    """Add nodes to the least resolved axis, leaving most of the budget for the core."""
+
+    def tail(axis: Axis) -> float:
+        found = axis.settle(axis.slices(samples, anchors), log_stretch[axis.number])
+        return found if len(axis.nodes) < _MOST_NODES else 0.0
+
+    reserve = samples.left * (1 - 0.6 / len(axes)) if len(axes) > 1 else 0
+    tails = [tail(axis) for axis in axes]
+    while max(tails) > level and samples.left - len(anchors) >= reserve:
+        worst = int(np.argmax(tails))
+        axes[worst].add_node()
+        tails[worst] = tail(axes[worst])
+
+
+def assemble(
+    axes: Sequence[Axis],
+    samples: Samples,
+    anchors: np.ndarray,
+    level: float,
+    interpolation: Interpolation,
+) -> Cross:
+    """The approximation on given nodes, without terms below `level` (the L2 norm of a curve)."""
+    picks, bases = zip(
+        *(a.factor(a.slices(samples, anchors), level / 10) for a in axes), strict=True
+    )
+    index, weights = _core(axes, picks, bases, samples, level)
+    nodes, factors = [], []
+    for axis, basis in zip(axes, bases, strict=True):
+        order = axis.nodes.argsort()
+        nodes.append(bend(axis.nodes[order], axis.stretch))
+        if interpolation == "polynomial":
+            factors.append(np.linalg.solve(axis.vandermonde(axis.stretch), basis))
+        else:
+            factors.append(basis[order])
+    stretch = np.array([axis.stretch for axis in axes])
+    arrays = jax.device_put((weights, index, stretch, tuple(nodes), tuple(factors)))
+    return Cross(*arrays, interpolation)  # type: ignore[call-arg]
+
+
+def _core(
+    axes: Sequence[Axis],
+    picks: Sequence[np.ndarray],
+    bases: Sequence[np.ndarray],
+    samples: Samples,
+    level: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The core's indices and entries. An entry is what those before it miss at its own point.
+
+    An index comes up once all its predecessors are in, with their mean size as its priority.
+    """
+    shifts = np.eye(len(axes), dtype=int)
+    sizes: dict[tuple[int, ...], float] = {}
+    entries: list[np.ndarray] = []
+    queue = [(-np.inf, (0,) * len(axes))]
+    while queue:
+        priority, index = heapq.heappop(queue)
+        rows = [pick[i] for pick, i in zip(picks, index, strict=True)]
+        point = np.array([axis.nodes[row] for axis, row in zip(axes, rows, strict=True)])
+        if point not in samples and (-priority < level or samples.left <= 0):
+            continue
+        entry = samples(point[None])[0]
+        if entries:
+            columns = zip(bases, rows, np.array(list(sizes)).T, strict=True)
+            entry = entry - np.prod([b[row, j] for b, row, j in columns], axis=0) @ entries
+        entries.append(entry)
+        spread = np.prod(
+            [np.sqrt(np.mean(b[:, i] ** 2)) for b, i in zip(bases, index, strict=True)]
+        )
+        sizes[index] = spread * np.linalg.norm(entry)
+        for after in index + shifts:
+            before = [tuple(other) for other in after - shifts if other.min() >= 0]
+            if (after < [len(pick) for pick in picks]).all() and all(b in sizes for b in before):
+                expected = np.exp(np.mean(np.log([sizes[b] + 1e-300 for b in before])))
+                heapq.heappush(queue, (-expected, tuple(after)))
+    return np.array(list(sizes)), np.array(entries)

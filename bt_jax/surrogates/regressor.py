@@ -1,0 +1,88 @@
+"""What the three methods share: their form, their source of curves and their errors."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+
+
+class Regressor(eqx.Module):
+    """A map from a point of the unit box to a curve: features of the point times `weights`."""
+
+    weights: eqx.AbstractVar[Array]
+    """Shape (features, outputs)."""
+
+    @abc.abstractmethod
+    def features(self, point: Array) -> Array:
+        """The functions of the parameters that the weights combine."""
+
+    def __call__(self, point: Array) -> Array:
+        """The outputs at one point."""
+        return self.features(point) @ self.weights
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The outputs at many points, one a row."""
+        return np.asarray(_at(self, points))
+
+
+@jax.jit
+def _at(regressor: Regressor, points: Array) -> Array:
+    return jax.vmap(regressor)(points)
+
+
+class Samples:
+    """The curves that a method has asked for. Each is simulated once, and counted."""
+
+    def __init__(self, simulate: Callable[[np.ndarray], np.ndarray], budget: int) -> None:
+        self._simulate = simulate
+        self._known: dict[tuple[float, ...], np.ndarray] = {}
+        self.budget = budget
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """The curves at `points` of the unit box."""
+        keys = [tuple(point) for point in points]
+        if new := [key for key in dict.fromkeys(keys) if key not in self._known]:
+            self._known.update(zip(new, self._simulate(np.array(new)), strict=True))
+        return np.array([self._known[key] for key in keys])
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def __contains__(self, point: np.ndarray) -> bool:
+        return tuple(point) in self._known
+
+    @property
+    def left(self) -> int:
+        """How many more curves the budget allows."""
+        return self.budget - len(self)
+
+    @property
+    def points(self) -> np.ndarray:
+        """Every point so far, in the order asked."""
+        return np.array(list(self._known))
+
+    @property
+    def curves(self) -> np.ndarray:
+        """The curves at `points`."""
+        return np.array(list(self._known.values()))
+
+
+def principal_modes(curves: np.ndarray, cutoff: float = 1e-10) -> np.ndarray:
+    """Orthonormal columns that span the rows of `curves` to the relative `cutoff`."""
+    _, singular, modes = np.linalg.svd(curves, full_matrices=False)
+    return modes[singular >= cutoff * singular[0]].T
+
+
+def curve_errors(found: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """Each row's relative L2 error. One that all but vanishes counts as 1e-4 of the largest."""
+    sizes = np.linalg.norm(true, axis=1)
+    return np.linalg.norm(found - true, axis=1) / np.maximum(sizes, 1e-4 * sizes.max())
+
+
+def errors(found: np.ndarray, true: np.ndarray) -> tuple[float, float]:
+    """e_l2, the relative L2 error of all curves together, and e_max, that of the worst."""
+    e_l2 = np.linalg.norm(found - true) / np.linalg.norm(true)
+    return float(e_l2), float(curve_errors(found, true).max())

@@ -1,0 +1,108 @@
+"""Keep the candidate that does best on held-out curves, and make a surrogate of it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from bt_jax.errors import SolveError
+from bt_jax.model import Parameters
+from bt_jax.surrogates.box import Box
+from bt_jax.surrogates.cross import Cross
+from bt_jax.surrogates.network import Network
+from bt_jax.surrogates.process import Process
+from bt_jax.surrogates.regressor import Regressor, errors, principal_modes
+from bt_jax.surrogates.surrogate import HeldOut, Surrogate, describe, predict
+from bt_jax.surrogates.timeline import Spline
+
+_METHODS = {Process: "gp", Network: "mlp", Cross: "cross"}
+
+
+class Curves(NamedTuple):
+    """Curves, one a row, with their points in the unit box."""
+
+    points: np.ndarray
+    curves: np.ndarray
+
+
+class Selection:
+    """A contest between regressors that give curves at `nodes`, judged at `times` among those."""
+
+    def __init__(self, box: Box, times: np.ndarray, nodes: np.ndarray) -> None:
+        self.box, self.times, self.nodes = box, times, nodes
+        self.scored = np.abs(nodes - times[:, None]).argmin(axis=1)
+        self.best: Regressor | None = None
+        self.error = np.inf
+
+    def consider(self, regressor: Regressor, held_out: Curves) -> float:
+        """Enter a candidate, and return the least e_l2 so far."""
+        found = regressor.at(held_out.points)
+        error, _ = errors(found[:, self.scored], held_out.curves[:, self.scored])
+        if error < self.error:
+            self.best, self.error = regressor, error
+        return self.error
+
+    def finish(
+        self,
+        training: Curves,
+        held_out: Curves,
+        parameters: Parameters,
+        identity: Mapping[str, str],
+        halfway: np.ndarray | None = None,
+    ) -> Surrogate:
+        """The winner's surrogate. Simulated held-out curves also come `halfway` between nodes."""
+        if self.best is None:
+            raise SolveError("No fit to these curves is finite. Try another method.")
+        box, basis = self.box, principal_modes(training.curves)
+        regressor = eqx.tree_at(
+            lambda r: r.weights, self.best, np.asarray(self.best.weights) @ basis
+        )
+        start = basis[0] * (identity.get("feed") == "washout")
+        modes = Spline.through(self.nodes, basis, 3 if halfway is None else 7, start)
+        found = predict(regressor, modes, held_out.points, self.nodes)
+        between = spread = None
+        if halfway is not None:
+            middles = (self.nodes[1:] + self.nodes[:-1]) / 2
+            between = np.array(
+                errors(predict(regressor, modes, held_out.points, middles), halfway)[0]
+            )
+        if isinstance(regressor, Process):
+            spread = _spread(regressor, held_out.points, found - held_out.curves)
+            spread = np.interp(modes.knots, self.nodes, spread)
+        found, true = found[:, self.scored], held_out.curves[:, self.scored]
+        fixed, case = describe(parameters, identity, box)
+        defaults = dict(fixed) | {
+            name: parameters[name]
+            for name, (low, high) in box.ranges.items()
+            if low <= parameters.get(name, np.nan) <= high
+        }
+        return jax.device_put(
+            Surrogate(
+                regressor=regressor,
+                modes=modes,
+                spread=spread,
+                parameters={name: np.array(x, dtype=float) for name, x in defaults.items()},
+                times=self.times,
+                training_points=box.from_unit(training.points),
+                held_out=HeldOut(box.from_unit(held_out.points), true, found, between),
+                error=np.array(errors(found, true)[0]),
+                box=box,
+                method=_METHODS[type(regressor)],
+                fixed=fixed,
+                last_time=float(self.times[-1]),
+                case=case,
+            )
+        )
+
+
+def _spread(process: Process, points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The prior deviation at each time for which the error bars cover the held-out residuals."""
+    deviations = np.asarray(jax.jit(jax.vmap(process.deviation))(points))
+    scaled = np.abs(residuals) / deviations[:, None]
+    shape = np.sqrt(np.mean(scaled**2, axis=0))
+    shape = np.maximum(shape, 1e-3 * shape.max() + np.finfo(float).tiny)
+    # The shape was fitted to the same few curves, so new ones are covered a little less often.
+    level = min(0.95 + 0.5 / len(points), 0.99)
+    return shape * np.quantile(scaled / shape, level) / 1.96

@@ -1,0 +1,175 @@
+"""A trained surrogate: a regressor over the box, times a spline over time."""
+
+import hashlib
+from collections.abc import Mapping
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from bt_jax.errors import InputError
+from bt_jax.model import Limits, Model, Parameters, Progress, Solution, Status, silent
+from bt_jax.surrogates.box import Box
+from bt_jax.surrogates.process import Process
+from bt_jax.surrogates.regressor import Regressor, curve_errors, errors
+from bt_jax.surrogates.timeline import Spline
+
+_BATCH = 1024  # points predicted at once: their features stay in the processor's cache
+
+
+class HeldOut(eqx.Module):
+    """Curves that a surrogate was not trained on, beside its own.
+
+    Attributes:
+        points: Their parameters, by name.
+        true: The curves at the surrogate's `times`, one a row.
+        found: The surrogate's.
+        between: e_l2 halfway between the times that it was trained at; None for supplied curves.
+    """
+
+    points: dict[str, Array]
+    true: Array
+    found: Array
+    between: Array | None
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each curve's relative L2 error."""
+        return curve_errors(np.asarray(self.found), np.asarray(self.true))
+
+
+class Surrogate(Model):
+    """A fast stand-in for a model, inside `ranges` and from time zero to the last of `times`.
+
+    The model's other parameters are held at their values in `parameters`.
+
+    Attributes:
+        method: "gp", "mlp" or "cross".
+        training_curves: How many curves the method was given or asked for, probes included.
+        training_points: Their parameters, by name.
+        times: The times on which it is scored.
+        spread: For a process, its prior standard deviation at each knot of `modes`.
+        case: The `identity` of the model that it stands for.
+    """
+
+    regressor: Regressor
+    modes: Spline
+    spread: Array | None
+    parameters: dict[str, Array]
+    times: Array
+    training_points: dict[str, Array]
+    held_out: HeldOut
+    error: Array
+    box: Box
+    method: str = eqx.field(static=True)
+    fixed: tuple[tuple[str, float], ...] = eqx.field(static=True)
+    last_time: float = eqx.field(static=True)
+    case: tuple[tuple[str, str], ...] = eqx.field(static=True)
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The lowest and highest value of each parameter that varies."""
+        return self.box.ranges
+
+    @property
+    def training_curves(self) -> int:
+        return len(self.training_points[self.box.names[0]])
+
+    @property
+    def e_l2(self) -> float:
+        """The relative L2 error of all held-out curves together."""
+        return float(self.error)
+
+    @property
+    def e_max(self) -> float:
+        """The relative L2 error of the worst held-out curve."""
+        return errors(np.asarray(self.held_out.found), np.asarray(self.held_out.true))[1]
+
+    @property
+    def limits(self) -> Mapping[str, Limits]:
+        held = {name: Limits(value, value) for name, value in self.fixed}
+        return {name: Limits(*ends) for name, ends in self.ranges.items()} | held
+
+    @property
+    def window(self) -> Limits:
+        return Limits(0.0, self.last_time)
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return dict(self.case)
+
+    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        curve = self.modes(times) @ self.regressor(jnp.stack(self.box.to_unit(parameters)))
+        return Solution(curve, jnp.asarray(Status.OK), self.error)
+
+    def curves(
+        self, points: Parameters, times: ArrayLike, progress: Progress = silent
+    ) -> np.ndarray:
+        columns = {name: np.asarray(values, dtype=float) for name, values in points.items()}
+        if len({column.shape for column in columns.values()}) != 1 or not all(
+            column.ndim == 1 and column.size for column in columns.values()
+        ):
+            raise InputError("Give each parameter as a 1D array, all of the same length.")
+        for extreme in (np.min, np.max):
+            full, times = self.admit({name: extreme(x) for name, x in columns.items()}, times)
+        unit = np.stack(np.broadcast_arrays(*self.box.to_unit(full | columns)), axis=-1)
+        count = len(next(iter(columns.values())))
+        return predict(
+            self.regressor, self.modes, np.broadcast_to(unit, (count, unit.shape[-1])), times
+        )
+
+    def standard_deviation(self, parameters: Parameters, times: ArrayLike) -> Array:
+        """A process's error bars: the truth lies within 1.96 of these about 95 % of the time."""
+        if not isinstance(self.regressor, Process) or self.spread is None:
+            raise InputError(f"Only the method 'gp' gives error bars, not {self.method!r}.")
+        full, checked = self.admit(parameters, times)
+        deviation = self.regressor.deviation(jnp.stack(self.box.to_unit(full)))
+        refused = 0 * self(parameters, times)  # NaN where a traced call is out of range
+        return deviation * jnp.interp(checked, self.modes.knots, self.spread) + refused
+
+    def require_case(self, model: Model) -> None:
+        """Raise unless this was trained on `model`'s case, naming what differs."""
+        mine: dict[str, object] = {**dict(self.fixed), **self.identity}
+        fixed, case = describe(model.parameters, model.identity, self.box)
+        theirs: dict[str, object] = dict(fixed + case)
+        # Curves from a laboratory carry no case, so only what they state can differ.
+        names = {**mine, **theirs} if self.case else mine
+        if differences := [
+            f"{name} was {mine.get(name, 'not set')}, and is now {theirs.get(name, 'not set')}"
+            for name in names
+            if mine.get(name) != theirs.get(name)
+        ]:
+            raise InputError(
+                f"The surrogate was trained for another case: {'; '.join(differences)}. "
+                "Train one for this case."
+            )
+
+
+def describe(
+    parameters: Parameters, identity: Mapping[str, str], box: Box
+) -> tuple[tuple[tuple[str, float], ...], tuple[tuple[str, str], ...]]:
+    """The numbers held fixed outside `box`, and the identity with a digest of each field."""
+    held = {name: np.asarray(x) for name, x in parameters.items() if name not in box.names}
+    digests = {n: hashlib.sha256(x.tobytes()).hexdigest()[:12] for n, x in held.items() if x.ndim}
+    fixed = tuple((name, float(x)) for name, x in held.items() if not x.ndim)
+    return fixed, tuple({**identity, **digests}.items())
+
+
+def predict(
+    regressor: Regressor, modes: Spline, points: np.ndarray, times: ArrayLike
+) -> np.ndarray:
+    """The curves at many points of the unit box. Batches are whole, so few shapes are compiled."""
+    size = _BATCH if len(points) > 64 else 64
+    padded = np.pad(points, ((0, -len(points) % size), (0, 0)), mode="edge")
+    return np.asarray(_predict(regressor, modes, padded.reshape(-1, size, points.shape[1]), times))[
+        : len(points)
+    ]
+
+
+@jax.jit
+def _predict(regressor: Regressor, modes: Spline, batches: Array, times: Array) -> Array:
+    amplitudes = jax.lax.map(jax.vmap(regressor), batches)
+    return amplitudes.reshape(-1, amplitudes.shape[-1]) @ modes(times).T

@@ -1,0 +1,69 @@
+"""The times at which a surrogate learns curves, and the spline that answers between them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.interpolate import make_interp_spline
+from scipy.special import factorial
+
+_INTERVALS = 200  # no gap is much longer than the window over this
+_GROWTH = 0.12  # after a jump in the feed, a gap is this share of the time since
+_EARLIEST = 1e-3  # the first gap after a jump, as a share of the longest
+
+
+def graded_times(times: np.ndarray, jumps: Sequence[float] = (0.0,)) -> np.ndarray:
+    """`times`, with zero and enough others for a spline to follow the front after each jump."""
+    longest = times[-1] / _INTERVALS
+    shortest = _EARLIEST * min(longest, times[times > 0][0])
+    starts = np.array(jumps)
+
+    def gap(time: float) -> float:
+        since = time - starts[starts <= time].max()
+        return float(np.clip(_GROWTH * since, shortest, longest))
+
+    nodes = [0.0]
+    for target in np.union1d(times, starts[starts < times[-1]]):
+        while target - nodes[-1] > 1.2 * (step := gap(nodes[-1])):
+            nodes.append(nodes[-1] + min(step, (target - nodes[-1]) / 2))
+        if target > nodes[-1] + 1e-3 * shortest:
+            nodes.append(target)
+        elif target in times:  # a jump that differs from an output time by rounding
+            nodes[-1] = target
+    return np.array(nodes)
+
+
+class Spline(eqx.Module):
+    """Piecewise polynomials in time, several at once.
+
+    Attributes:
+        knots: The ends of the pieces.
+        taylor: Shape (degree + 1, pieces, functions), the highest power first.
+    """
+
+    knots: Array
+    taylor: Array
+
+    @classmethod
+    def through(cls, times: np.ndarray, values: np.ndarray, degree: int, start: np.ndarray) -> Self:
+        """Interpolate the columns of `values`. A straight line joins `start` to a late first time."""
+        degree = min(degree, len(times) - 1)
+        spline = make_interp_spline(times, values, k=degree)
+        taylor = np.array([spline(times[:-1], n) / factorial(n) for n in range(degree, -1, -1)])
+        if times[0] > 0:
+            line = np.zeros_like(taylor[:, :1])
+            line[-2:, 0] = (values[0] - start) / times[0], start
+            times, taylor = np.append(0.0, times), np.concatenate([line, taylor], axis=1)
+        return cls(jnp.asarray(times), jnp.asarray(taylor))
+
+    def __call__(self, times: Array) -> Array:
+        """The functions at `times`, shape (times, functions)."""
+        piece = jnp.searchsorted(self.knots[1:-1], times, side="right")
+        since = (times - self.knots[piece])[:, None]
+        value, *lower = self.taylor[:, piece]
+        for coefficient in lower:
+            value = value * since + coefficient
+        return value

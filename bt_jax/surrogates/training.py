@@ -1,0 +1,258 @@
+"""Training on a model's curves or on supplied ones."""
+
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bt_jax.errors import InputError, unknown
+from bt_jax.model import Model, Parameters, Progress, Ranges, require_x64, silent
+from bt_jax.surrogates import cross, network, process
+from bt_jax.surrogates.box import Box, corners
+from bt_jax.surrogates.regressor import Regressor, Samples
+from bt_jax.surrogates.selection import Curves, Selection
+from bt_jax.surrogates.surrogate import Surrogate
+from bt_jax.surrogates.timeline import graded_times
+
+METHODS = ("auto", "gp", "mlp", "cross")
+
+_MODULES = {"gp": process, "mlp": network, "cross": cross}
+_TASK = "Simulating curves"
+_CHOICES = {
+    "kernel": get_args(process.Kernel),
+    "activation": get_args(network.Activation),
+    "interpolation": get_args(cross.Interpolation),
+}
+_HELD_OUT = 32  # random curves simulated for scoring, besides the box's corners
+_ENOUGH_FOR_A_NETWORK = 300
+
+
+class ToleranceWarning(UserWarning):
+    """Training ended before the held-out error met its tolerance."""
+
+
+def default_budget(method: str, axes: int, tolerance: float | None = None) -> int:
+    """The most training curves when no budget is given; four times as many toward a tolerance."""
+    count = {"gp": 25 * axes**2, "mlp": 300 * axes}.get(method, 30 * axes**2)
+    return 4 * count if tolerance else count
+
+
+def train(
+    model: Model,
+    ranges: Ranges,
+    times: ArrayLike,
+    method: str = "auto",
+    budget: int | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+    **options: Any,
+) -> Surrogate:
+    """A surrogate of `model` inside `ranges`, from curves of its own choosing.
+
+    Args:
+        times: The times on which it is scored. It answers from zero to the last of them.
+        method: "gp", "mlp", "cross", or "auto" for whichever does best on held-out curves.
+        budget: The most training curves. Scoring takes 32 more, and the corners of the box.
+        tolerance: Stop once the held-out e_l2 is this small. A `ToleranceWarning` says how far
+            training got if the budget ends first. The model is run at a tenth of it.
+        options: For the named method: `kernel`; `activation`, `widths`, `steps` and `polish`;
+            `interpolation`; and `stretch_axes` for the first two.
+    """
+    _check_options(method, options)
+    box = Box.of(ranges)
+    axes = len(box.names)
+    for ends in (box.low, box.high):
+        model.admit(dict(zip(box.names, ends, strict=True)), times)
+    times = _checked_times(times)
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise InputError(f"The tolerance is a relative error between 0 and 1, not {tolerance}.")
+    budget = default_budget(method, axes, tolerance) if budget is None else budget
+    least = cross.least_budget(axes) if method == "cross" else axes + 2
+    if budget < least:
+        raise InputError(f"A budget of {budget} curves is too small here. Give at least {least}.")
+
+    nodes = graded_times(times, _jumps(model))
+    halfway = (nodes[1:] + nodes[:-1]) / 2
+    grid = np.sort(np.concatenate([nodes, halfway]))  # one grid for all curves: one compilation
+    scoring = np.vstack([np.random.default_rng([seed, 1]).random((_HELD_OUT, axes)), corners(axes)])
+    total = budget + len(scoring)
+    solver = model.with_tolerance(tolerance / 10) if tolerance else model
+    solver = solver.for_sweep(box.ranges, grid, total, progress)
+
+    def simulate(points: np.ndarray) -> np.ndarray:
+        return solver.curves(
+            box.from_unit(points),
+            grid,
+            lambda _, done, __: progress(_TASK, len(every) + done, total),
+        )
+
+    every = Samples(simulate, total)
+    _check_curves(every(scoring))
+    samples = Samples(lambda points: every(points)[:, ::2], budget)
+    explore = _explore_all if method == "auto" else _MODULES[method].explore
+    selection = Selection(box, times, nodes)
+    for regressor in explore(box, samples, tolerance, seed, **options):
+        unseen = scoring[[point not in samples for point in scoring]]
+        held_out = Curves(unseen, every(unseen)[:, ::2])
+        if selection.consider(regressor, held_out) <= (tolerance or 0):
+            break
+    progress(_TASK, len(every), len(every))
+    surrogate = selection.finish(
+        Curves(samples.points, samples.curves),
+        held_out,
+        model.parameters,
+        model.identity,
+        halfway=every(unseen)[:, 1::2],
+    )
+    if tolerance and surrogate.e_l2 > tolerance:
+        warnings.warn(
+            f"The held-out error is {surrogate.e_l2:.2g} after {len(samples)} curves, short of the "
+            f"tolerance {tolerance:g}. Raise the budget, narrow the ranges, or try another method.",
+            ToleranceWarning,
+            stacklevel=2,
+        )
+    return surrogate
+
+
+def train_on_curves(
+    points: Parameters,
+    times: ArrayLike,
+    curves: ArrayLike,
+    method: str = "auto",
+    *,
+    ranges: Ranges | None = None,
+    held_out: tuple[Parameters, ArrayLike] | None = None,
+    parameters: Parameters | None = None,
+    identity: Mapping[str, str] | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Surrogate:
+    """A surrogate of supplied curves, which may be noisy: row i belongs to entry i of `points`.
+
+    Args:
+        method: "gp", "mlp" or "auto"; or "cross" if the points form a full grid.
+        ranges: Where it answers; by default the span of `points`.
+        held_out: The points and curves to score on. By default a fifth of the supplied ones, at
+            most 100 and none on the edge of their span, are set aside for that.
+        parameters: The values of the parameters that did not vary.
+        identity: What else decided the curves, as in `Model.identity`.
+    """
+    require_x64()
+    _check_options(method, options)
+    times = _checked_times(times)
+    if len(times) < 2:
+        raise InputError("Supplied curves need at least two times.")
+    box = Box.of(ranges or {name: (np.min(x), np.max(x)) for name, x in points.items()})
+    training = _supplied(box, points, curves, times)
+    if held_out:
+        scoring = _supplied(box, *held_out, times)
+    else:
+        training, scoring = _set_aside(training, seed, whole_planes=method == "cross")
+    selection = Selection(box, times, times)
+    for regressor in _fit_all(box, training, method, seed, **options):
+        selection.consider(regressor, scoring)
+    return selection.finish(training, scoring, parameters or {}, identity or {})
+
+
+def _explore_all(
+    box: Box, samples: Samples, tolerance: float | None, seed: int
+) -> Iterator[Regressor]:
+    """Let the cross approximation choose the curves, where it can, and fit the others to them."""
+    roomy = samples.budget >= 2 * cross.least_budget(len(box.names))
+    yield from (cross.explore if roomy else process.explore)(box, samples, tolerance, seed)
+    yield from _fit_all(box, Curves(samples.points, samples.curves), "auto", seed)
+
+
+def _fit_all(box: Box, data: Curves, method: str, seed: int, **options: Any) -> Iterator[Regressor]:
+    if method == "auto":
+        yield process.fit(box, *data, seed, kernel="rbf")
+        yield process.fit(box, *data, seed, kernel="matern")
+        if len(data.points) >= _ENOUGH_FOR_A_NETWORK:
+            yield network.fit(box, *data, seed)
+    else:
+        yield _MODULES[method].fit(box, *data, seed, **options)
+
+
+def _jumps(model: Model) -> np.ndarray:
+    """When fronts start: at zero, and at the largest few jumps of the model's feed."""
+    if (feed := getattr(model, "feed", None)) is None:
+        return np.zeros(1)
+    sizes = np.abs(np.asarray(feed.jumps))
+    largest = np.argsort(-sizes)[:8]
+    return np.union1d(0.0, np.asarray(feed.knots)[largest[sizes[largest] > 1e-9]])
+
+
+def _set_aside(data: Curves, seed: int, whole_planes: bool) -> tuple[Curves, Curves]:
+    """Split off curves to score on: with their duplicates or, on a grid, as one plane of it."""
+    if whole_planes:
+        levels = [np.unique(column) for column in data.points.T]
+        axis = int(np.argmax([len(level) for level in levels]))
+        inner = levels[axis][1:-1]
+        aside = np.isin(data.points[:, axis], inner[len(inner) // 2 :][:1])
+    else:
+        distinct, group = np.unique(data.points, axis=0, return_inverse=True)
+        inside = ((distinct > distinct.min(axis=0)) & (distinct < distinct.max(axis=0))).all(axis=1)
+        chosen = np.random.default_rng(seed).permutation(np.flatnonzero(inside))
+        aside = np.isin(group.ravel(), chosen[: min(len(distinct) // 5, 100)])
+    if not aside.any():
+        raise InputError(
+            f"{len(aside)} curves leave none to score on. Supply at least five, with some inside "
+            "the ranges, or give `held_out`."
+        )
+    return Curves(*(x[~aside] for x in data)), Curves(*(x[aside] for x in data))
+
+
+def _supplied(box: Box, points: Parameters, curves: ArrayLike, times: np.ndarray) -> Curves:
+    if set(points) != set(box.names):
+        raise InputError(
+            f"The curves vary {', '.join(points)}, but the ranges are for {', '.join(box.names)}."
+        )
+    columns = {name: np.asarray(x, dtype=float) for name, x in points.items()}
+    curves = np.asarray(curves, dtype=float)
+    for name, column in columns.items():
+        if curves.shape != (*column.shape, len(times)) or column.ndim != 1:
+            raise InputError(
+                f"The curves have shape {curves.shape}, for {column.size} values of {name} and "
+                f"{len(times)} times. Give one row for each value and one column for each time."
+            )
+        low, high = box.ranges[name]
+        if not ((low <= column) & (column <= high)).all():
+            raise InputError(f"Some values of {name} lie outside its range, {low:g} to {high:g}.")
+    _check_curves(curves)
+    return Curves(np.stack(box.to_unit(columns), axis=-1), curves)
+
+
+def _check_curves(curves: np.ndarray) -> None:
+    if (broken := np.flatnonzero(~np.isfinite(curves).all(axis=1))).size:
+        raise InputError(f"Curve {broken[0]} holds NaN or infinity. Remove or mend it.")
+    if not np.linalg.norm(curves):
+        raise InputError("Every curve is zero throughout. Use later times or other ranges.")
+
+
+def _checked_times(times: ArrayLike) -> np.ndarray:
+    times = np.asarray(times, dtype=float)
+    rising = times.ndim == 1 and times.size and times[0] >= 0 and (np.diff(times) > 0).all()
+    if not rising or not 0 < times[-1] < np.inf:
+        raise InputError("Training needs finite times that rise from zero or later. Sort them.")
+    return times
+
+
+def _check_options(method: str, options: Mapping[str, Any]) -> None:
+    """Refuse a misspelt method or option before any curve is simulated."""
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    for name, value in options.items():
+        if method == "auto":
+            raise InputError(f"Name a method to go with the option {name!r}: gp, mlp or cross.")
+        arguments = inspect.signature(_MODULES[method].fit).parameters.values()
+        allowed = [
+            argument.name for argument in arguments if argument.kind == argument.KEYWORD_ONLY
+        ]
+        if name not in allowed:
+            raise unknown(f"{method} option", name, allowed)
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise unknown(name, value, _CHOICES[name])
