@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bt_jax.errors import InputError
+from bt_jax.flow.darcy import Darcy
+from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
 
 _LEAK = 1e-5
@@ -33,7 +35,7 @@ class Flow:
 
     @classmethod
     def from_velocities(cls, medium: Medium, velocities: Sequence[ArrayLike]) -> Self:
-        """Check face velocities from another solver, in any unit, and scale them."""
+        """Check face velocities from another solver, in any unit; remove their rounding; scale."""
         faces = [np.asarray(component, dtype=float) for component in velocities]
         passable = open_faces(medium.flowing, medium.axis)
         found, expected = ([part.shape for part in parts] for parts in (faces, passable))
@@ -60,13 +62,21 @@ class Flow:
                 f"{imbalance.max() * _LEAK / leak:.2g} of the fastest face's flow. Give the face "
                 "fluxes of a conservative solver, or use `solve_flow`."
             )
-        superficial = faces[medium.axis].mean()
-        if superficial <= _LEAK * leak:
+        if faces[medium.axis].mean() <= _LEAK * leak:
             raise InputError(
                 f"The velocities carry no net flow up axis {medium.axis}. Check the medium's axis "
                 "and their sign: the inlet is at index 0."
             )
-        return cls(medium, tuple(component / superficial for component in faces))
+        cells = Staggered.of(medium)
+        velocity = cells.gather(list(map(np.multiply, faces, passable)), medium.axis)
+        velocity = Darcy(cells, cells.gather(passable, medium.axis)).conserve(velocity)
+        return cls(medium, scaled(cells.scatter(velocity, medium.axis), medium.axis))
+
+
+def scaled(velocities: Sequence[np.ndarray], flow_axis: int) -> tuple[np.ndarray, ...]:
+    """Divergence-free velocities at a superficial velocity of 1."""
+    superficial = velocities[flow_axis].mean()
+    return tuple(component / superficial for component in velocities)
 
 
 def open_faces(pores: np.ndarray, flow_axis: int) -> list[np.ndarray]:

@@ -1,0 +1,108 @@
+"""Pressures in the pores and velocities on their faces, with the operators between the two."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bt_jax.flow.minres import Blocks
+from bt_jax.medium import Medium
+from bt_jax.model import require_x64
+from bt_jax.numerics import Grid, Stencil
+from bt_jax.numerics.grid import take
+
+
+class Staggered(eqx.Module):
+    """The flowing pores as cells. Each holds a pressure and the velocities of its three low faces.
+
+    One more layer of cells holds the outlet faces. Pressures are zero there and before the inlet,
+    and velocities are zero on closed faces. The flow axis comes first, here and among the
+    components of a velocity, whichever it is in the image.
+
+    Attributes:
+        layer: (size,), each cell's index along the flow.
+    """
+
+    grid: Grid
+    layer: Array
+
+    @classmethod
+    def of(cls, medium: Medium) -> Self:
+        require_x64()
+        pores = np.moveaxis(medium.flowing, medium.axis, 0)
+        grid = Grid.of(np.concatenate([pores, pores[-1:]]))
+        return cls(grid, jax.device_put((np.asarray(grid.voxels) // pores[0].size).astype("int32")))
+
+    @property
+    def length(self) -> int:
+        return self.grid.shape[0] - 1
+
+    @property
+    def inlet(self) -> Array:
+        return self.layer == 0
+
+    @property
+    def outlet(self) -> Array:
+        return self.layer == self.length
+
+    @property
+    def is_open(self) -> Blocks:
+        """The faces that fluid can cross."""
+        linked = self.grid.linked
+        return linked[0] | self.inlet, linked[2] & ~self.outlet, linked[4] & ~self.outlet
+
+    @property
+    def volumes(self) -> Blocks:
+        """The control volume of each open face: a half at the two ends."""
+        along, *across = (faces.astype(float) for faces in self.is_open)
+        return jnp.where(self.inlet | self.outlet, along / 2, along), *across
+
+    def gradient(self, pressure: Array) -> Blocks:
+        """The rise in pressure across each face."""
+        return tuple(
+            jnp.where(faces, pressure - self._beside(pressure, 2 * axis), 0)
+            for axis, faces in enumerate(self.is_open)
+        )
+
+    def inflow(self, velocity: Blocks) -> Array:
+        """What each cell gains: minus the divergence, and the transpose of `gradient`."""
+        gain = sum(low - self._beside(low, 2 * axis + 1) for axis, low in enumerate(velocity))
+        return jnp.where(self.outlet, 0, gain)
+
+    def darcy(self, mobility: Blocks) -> Stencil:
+        """The operator p ↦ inflow(mobility × gradient(p)), in float32 for a preconditioner."""
+        sides = [(low, self._beside(low, 2 * axis + 1)) for axis, low in enumerate(mobility)]
+        weights = [(side * ~self.outlet).astype(jnp.float32) for pair in sides for side in pair]
+        last = self.layer == self.length - 1
+        sink = weights[0] * self.inlet + weights[1] * last
+        weights[1] *= ~last
+        return Stencil(self.grid, sink, jnp.stack(weights))
+
+    def gather(self, faces: Sequence[np.ndarray], axis: int) -> Blocks:
+        """Velocities from the face arrays of an image with flow along `axis`."""
+        along, *across = (np.moveaxis(faces[other], axis, 0) for other in _flow_first(axis))
+        _, width, depth = self.grid.shape
+        padded = [np.pad(part[:, :width, :depth], [(0, 1), (0, 0), (0, 0)]) for part in across]
+        return jax.device_put(tuple(self.grid.gather(part).astype(float) for part in (along, *padded)))
+
+    def scatter(self, velocity: Blocks, axis: int) -> tuple[np.ndarray, ...]:
+        """The inverse of `gather`."""
+        faces = {}
+        for component, other in enumerate(_flow_first(axis)):
+            part = np.zeros(self.grid.shape)
+            part.put(np.asarray(self.grid.voxels), np.asarray(velocity[component]))
+            if component:
+                part = np.pad(part[:-1], [(0, int(k == component)) for k in range(3)])
+            faces[other] = np.moveaxis(part, 0, axis)
+        return tuple(faces[other] for other in range(3))
+
+    def _beside(self, values: Array, direction: int) -> Array:
+        return jnp.where(self.grid.linked[direction], take(values, self.grid.neighbours[direction]), 0)
+
+
+def _flow_first(axis: int) -> list[int]:
+    return sorted(range(3), key=lambda other: other != axis)
