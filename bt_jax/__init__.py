@@ -1,0 +1,38 @@
+"""Breakthrough curves of reactive porous media: solver, surrogates and identification in JAX.
+
+The public names load when first used, so that importing the package does not import JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_PUBLIC = {
+    "errors": ["BtJaxError", "InputError", "SolveError"],
+    "model": ["Model", "Solution", "Status"],
+    "medium": ["Medium", "Phase", "add_buffers", "coarsen", "coat", "refine", "sphere_packing"],
+    "flow": ["Flow", "solve_flow", "tortuosity"],
+    "transport": ["ColumnModel", "Feed", "PoreModel"],
+    "surrogates": ["Surrogate", "train", "train_on_curves"],
+    "inverse": ["Fit", "Measurement", "fit", "fit_jointly"],
+    "io.images": ["read_image"],
+    "io.results": ["Curves", "load_curves"],
+    "io.surrogates": ["load", "save"],
+    "io.tables": ["read_curve"],
+    "case": ["Case", "load_case"],
+    "sweeps": ["sweep"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("bt-jax")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,7 +1,17 @@
-"""The voxel image: its phases, its connectivity, and ways to generate one."""
+"""The voxel image: its phases, its connectivity, and ways to generate or prepare one."""
 
+from bt_jax.medium.edits import add_buffers, coarsen, coat, refine
 from bt_jax.medium.phases import Phase, Selection
 from bt_jax.medium.spheres import sphere_packing
 from bt_jax.medium.voxels import Medium
 
-__all__ = ["Medium", "Phase", "Selection", "sphere_packing"]
+__all__ = [
+    "Medium",
+    "Phase",
+    "Selection",
+    "add_buffers",
+    "coarsen",
+    "coat",
+    "refine",
+    "sphere_packing",
+]

@@ -65,4 +65,4 @@ def _shares(image: np.ndarray, mask: np.ndarray) -> str:
     shares = 100 * counts / image.size
     if len(values) > _LISTED:
         return f"{len(values)} values from {values[0]:g} to {values[-1]:g} ({shares.sum():.3g} %)"
-    return ", ".join(f"{v:g} ({share:.3g} %)" for v, share in zip(values, shares, strict=True))
+    return ", ".join(f"{v:.8g} ({share:.3g} %)" for v, share in zip(values, shares, strict=True))

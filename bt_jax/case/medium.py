@@ -1,0 +1,105 @@
+"""The [medium] table: where the voxels come from, and how they are prepared."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import model_validator as validator
+
+from bt_jax.case.memory import require_memory
+from bt_jax.case.table import Table
+from bt_jax.errors import InputError
+from bt_jax.io.images import open_image
+from bt_jax.medium import Medium, add_buffers, coarsen, coat, refine, sphere_packing
+
+
+def _selection(chosen: Any) -> Any:
+    values = chosen.values() if isinstance(chosen, dict) else chosen
+    if not all(isinstance(v, int | float) for v in ([chosen] if _is_one(chosen) else values)):
+        raise InputError(
+            f"Give a number, a list of numbers or {{min = 0, max = 89}}, not {chosen!r}."
+        )
+    return chosen
+
+
+def _is_one(chosen: Any) -> bool:
+    return not isinstance(chosen, dict | list)
+
+
+Values = Annotated[Any, AfterValidator(_selection)]
+
+
+class SpheresTable(Table):
+    """The arguments of `sphere_packing`."""
+
+    shape: list[PositiveInt]
+    diameter: float
+    porosity: float
+    washcoat_share: float
+    seed: NonNegativeInt = 0
+
+
+class MediumTable(Table):
+    """An image or a packing, and the steps that prepare it, in the order in which they apply."""
+
+    image: str | None = None
+    spheres: SpheresTable | None = None
+    voxel_size: PositiveFloat
+    axis: int = 0
+    pore: Values = None
+    inert: Values = None
+    washcoat: Values = None
+    shape: list[PositiveInt] | None = None
+    dtype: str | None = None
+    array: str | None = None
+    crop: list[list[int]] | None = None
+    coarsen: PositiveInt = 1
+    refine: PositiveInt = 1
+    coat: float = 0.0
+    buffers: list[NonNegativeInt] = Field(default=[0, 0], min_length=2, max_length=2)
+
+    @validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.image is None) == (self.spheres is None):
+            raise InputError("Give either `image` or a [medium.spheres] table.")
+        if self.image is not None and self.pore is None:
+            raise InputError("State which of the image's values are `pore`.")
+        extra = self.stated("pore", "inert", "washcoat", "shape", "dtype", "array", "crop")
+        if self.spheres and extra:
+            raise InputError(f"Remove {', '.join(extra)}: only an image takes that.")
+        return self
+
+    def stages(self, folder: Path, *, check: bool = True) -> Iterator[tuple[str, Medium]]:
+        """The medium as read, and after each step. `check` refuses one that cannot be solved."""
+        medium = self._source(folder, check)
+        yield "generated" if self.spheres else "as read", medium
+        if self.coarsen > 1:
+            yield f"coarsen {self.coarsen}", (medium := coarsen(medium, self.coarsen))
+        if self.refine > 1:
+            yield f"refine {self.refine}", (medium := refine(medium, self.refine))
+        if self.coat:
+            yield f"coat {self.coat:g}", (medium := coat(medium, self.coat))
+        if any(self.buffers):
+            yield f"buffers {self.buffers}", add_buffers(medium, *self.buffers)
+
+    def _source(self, folder: Path, solving: bool) -> Medium:
+        grid: dict[str, Any] = {"voxel_size": self.voxel_size, "axis": self.axis}
+        if self.spheres:
+            self._require_memory(self.spheres.shape, solving)
+            return sphere_packing(**self.spheres.model_dump(), **grid)
+        layout = self.model_dump(include={"shape", "dtype", "array"})
+        with open_image(folder / Path(self.image or "").expanduser(), **layout) as image:
+            box = image.box(self.crop)
+            self._require_memory([part.stop - part.start for part in box], solving)
+            values = image.decode(box)
+        phases = self.model_dump(include={"pore", "inert", "washcoat"})
+        return Medium.from_image(values, **phases, **grid)
+
+    def _require_memory(self, shape: list[int], solving: bool) -> None:
+        """Refuse, from the shape alone, what would not fit even if the medium were tight."""
+        prepared = [n * self.refine // self.coarsen if n > 1 else 1 for n in shape]
+        prepared[self.axis % len(shape)] += sum(self.buffers)
+        require_memory("Reading", math.prod(shape))
+        require_memory("Solving" if solving else "Reading", math.prod(prepared))

@@ -1,0 +1,125 @@
+"""A case file brought to life: its medium, flow and model, each built when first asked for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from bt_jax.case.memory import require_memory
+from bt_jax.case.schema import CaseFile
+from bt_jax.errors import InputError
+from bt_jax.flow import Flow
+from bt_jax.io.files import reading
+from bt_jax.io.flows import cached_flow
+from bt_jax.medium import Medium, refine
+from bt_jax.model import Model, require_x64
+from bt_jax.transport import PoreModel
+
+T = TypeVar("T")
+
+
+def load_case(path: str | Path, *, cache: str | Path | None = None) -> "Case":
+    """Read and check a case file. With `cache`, solved flows are kept in that folder."""
+    path = Path(path)
+    with reading(path, "case file"):
+        text = path.read_text(encoding="utf-8-sig")
+    return Case(path, text, CaseFile.parse(text, str(path)), Path(cache) if cache else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A study.
+
+    Attributes:
+        path: The case file. Paths in it are relative to its folder.
+        text: What the file says.
+        tables: The same, checked.
+        cache: Where solved flows are kept, if anywhere.
+        refinement: Splits the prepared medium's voxels, to find the grid's error.
+    """
+
+    path: Path
+    text: str
+    tables: CaseFile
+    cache: Path | None = None
+    refinement: int = 1
+
+    def stages(self, *, check: bool = True) -> Iterator[tuple[str, Medium]]:
+        """The medium as read, and after each step that prepares it."""
+        return self.need(self.tables.medium, "a [medium] table").stages(
+            self.path.parent, check=check
+        )
+
+    @cached_property
+    def medium(self) -> Medium:
+        """The prepared medium."""
+        *_, (_, medium) = self.stages()
+        require_memory(
+            "Solving",
+            medium.phases.size * self.refinement ** min(3, np.squeeze(medium.phases).ndim),
+        )
+        return refine(medium, self.refinement) if self.refinement > 1 else medium
+
+    @cached_property
+    def flow(self) -> Flow:
+        """Stokes flow through the medium."""
+        require_x64()
+        require_memory("Solving", self.medium.phases.size, np.count_nonzero(self.medium.flowing))
+        with jax.core.eval_context():  # the first use may be inside someone's `jit`
+            return cached_flow(self.medium, self.tables.flow.sides, self.cache)
+
+    @cached_property
+    def model(self) -> Model:
+        """What maps parameters and times to this case's curve."""
+        require_x64()
+        with jax.core.eval_context():
+            model = self._pore_model()
+            for name, ends in self.tables.ranges.items():
+                for end in ends:
+                    model.admit({name: end}, [0.0])
+        return model
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The stated values. One that has only a range takes the middle of it."""
+        middles = {name: sum(ends) / 2 for name, ends in self.tables.ranges.items()}
+        flow = self.tables.flow.model_dump(include={"velocity"}, exclude_none=True)
+        if flow.keys() & self.tables.parameters.keys():
+            raise InputError(f"{self.path} states velocity twice. Keep the one in [flow].")
+        return middles | flow | self.tables.parameters
+
+    @property
+    def unstated(self) -> list[str]:
+        """The parameters that have a range but no value."""
+        stated = [*self.tables.parameters, *self.tables.flow.stated("velocity")]
+        return [name for name in self.tables.ranges if name not in stated]
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """What `sweep`, `train` and `fit` vary."""
+        ranges = self.need(self.tables.ranges or None, "a [ranges] table, such as Da = [0.1, 10]")
+        return {name: (low, high) for name, (low, high) in ranges.items()}
+
+    @property
+    def times(self) -> np.ndarray:
+        """The output times in seconds."""
+        return self.need(self.tables.times, "a [times] table with start, stop and count").build()
+
+    def need(self, value: T | None, what: str) -> T:
+        """`value`, or an error that says what to add to the file."""
+        if value is None:
+            raise InputError(f"This needs {what}. Add that to {self.path}.")
+        return value
+
+    def _pore_model(self) -> Model:
+        self.need(self.tables.medium, "a [medium] table")
+        transport = self.need(self.tables.transport, 'a [transport] table with reaction = "linear"')
+        self.need(self.parameters.get("velocity"), "the superficial `velocity` in [flow]")
+        feed = self.tables.feed.build(self.path.parent)
+        cells = np.count_nonzero(self.medium.reachable(transport.inlet))
+        require_memory("Solving", self.medium.phases.size, cells)
+        return PoreModel(self.flow, parameters=self.parameters, feed=feed, **transport.model_dump())

@@ -1,0 +1,50 @@
+"""Reading TOML tables into checked objects, with errors that name the key."""
+
+import tomllib
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from bt_jax.errors import InputError, unknown
+
+
+class Table(BaseModel):
+    """A TOML table whose keys are the fields. Nothing is coerced, and no other key passes."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            raise InputError(f"This must be a table with keys, not {table!r}.")
+        for key in table:
+            if key not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+        return table
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> Self:
+        """Check a whole TOML document, and report all of its faults at once."""
+        try:
+            return cls.model_validate(tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{source} is not valid TOML: {error}.") from None
+        except ValidationError as error:
+            faults = "\n".join(map(_describe, error.errors()))
+            raise InputError(f"In {source}:\n{faults}") from None
+
+    def stated(self, *keys: str) -> list[str]:
+        """Those of `keys` that the table sets."""
+        return [key for key in keys if key in self.model_fields_set]
+
+
+def _describe(fault: Any) -> str:
+    if fault["type"] == "missing":
+        message = "This key is missing, and it has no default."
+    elif fault["type"] == "value_error":
+        message = str(fault["ctx"]["error"])
+    else:
+        message = f"{fault['msg']}, but it is {fault['input']!r}."
+    key = ".".join(map(str, fault["loc"]))
+    return f"  {key}: {message}" if key else f"  {message}"

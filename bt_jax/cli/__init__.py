@@ -1,0 +1,43 @@
+"""The `bt-jax` command. JAX is imported inside the commands, so that help is instant."""
+
+import sys
+
+import typer
+
+from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, sweep, train
+from bt_jax.cli.command import register
+from bt_jax.errors import BtJaxError
+
+app = typer.Typer(
+    help="Breakthrough curves of reactive porous media. Start with: bt-jax demo --out demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    demo.demo,
+    inspect.inspect,
+    flow.flow,
+    simulate.simulate,
+    sweep.sweep,
+    train.train,
+    predict.predict,
+    fit.fit,
+):
+    register(app, _command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A failure that the user can mend is a message, and no traceback."""
+    try:
+        app(arguments, prog_name="bt-jax")
+    except BtJaxError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit("Error: Out of memory. Use `crop` or `coarsen` in [medium], or a larger device.")

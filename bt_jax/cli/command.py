@@ -1,0 +1,93 @@
+"""What makes a function a command: --json, --device, JAX's settings, and printing its report."""
+
+import enum
+import functools
+import inspect
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import typer
+
+from bt_jax.errors import InputError
+
+
+@dataclass
+class Report:
+    """What a command found: `data` for --json, and labelled `lines` for people."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    lines: dict[str, str] = field(default_factory=dict)
+
+    def wrote(self, *paths: Any) -> None:
+        """Note files that the command wrote."""
+        self.data.setdefault("files", []).extend(map(str, paths))
+
+    def __str__(self) -> str:
+        files = self.data.get("files")
+        lines = self.lines | ({"Wrote": ", ".join(files)} if files else {})
+        width = max(map(len, lines), default=0)
+        return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())
+
+
+class Device(enum.StrEnum):
+    """Where to compute."""
+
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+_SHARED = {
+    "device": (Annotated[Device, typer.Option(help="auto takes a GPU if there is one.")], "auto"),
+    "as_json": (Annotated[bool, typer.Option("--json", help="Print one JSON object.")], False),
+}
+
+
+def register(app: typer.Typer, command: Callable[..., Report]) -> None:
+    """Add a function that returns a `Report` to the app, with the options that all share."""
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def run(*, device: Device, as_json: bool, **options: Any) -> None:
+        _start_jax(device)
+        report = command(**options)
+        typer.echo(json.dumps(_plain(report.data), allow_nan=False) if as_json else str(report))
+
+    options = [*inspect.signature(command).parameters.values()] + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
+        for name, (kind, default) in _SHARED.items()
+    ]
+    run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    run.__annotations__ = {option.name: option.annotation for option in options}
+    app.command()(run)
+
+
+def _start_jax(device: Device) -> None:
+    import jax
+
+    from bt_jax.io.cache import cache_folder
+
+    jax.config.update("jax_enable_x64", True)
+    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder("compiled")):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if device == Device.cpu:
+        jax.config.update("jax_platforms", "cpu")
+    elif device == Device.gpu and jax.default_backend() != "gpu":
+        raise InputError(
+            "JAX finds no GPU. Install the `cuda` extra and check `nvidia-smi`, "
+            "or use --device cpu."
+        )
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types, with null for infinity and NaN."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

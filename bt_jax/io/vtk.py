@@ -1,0 +1,36 @@
+"""Fields as VTK images, for ParaView. The array's axes 0, 1 and 2 become x, y and z."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import quoteattr
+
+import numpy as np
+from pyevtk.hl import imageToVTK
+
+from bt_jax.io.files import atomic
+from bt_jax.medium import Medium
+
+
+def save_vtk(medium: Medium, path: str | Path, **fields: np.ndarray) -> None:
+    """Write a .vti file with the phases and `fields`: a value, or a leading three, per voxel."""
+    cells: dict[str, Any] = {"phase": medium.phases}
+    for name, values in fields.items():
+        single = np.ascontiguousarray(values, np.float32)
+        cells[name] = single if single.ndim == 3 else tuple(single)
+    with atomic(Path(path).with_suffix(".vti")) as draft:
+        imageToVTK(str(draft.with_suffix("")), spacing=(medium.voxel_size,) * 3, cellData=cells)
+
+
+def save_series(medium: Medium, times: Sequence[float], fields: np.ndarray, path: Path) -> None:
+    """Write a .pvd file that ParaView plays, and beside it a .vti file for each concentration."""
+    rows = []
+    for index, (time, field) in enumerate(zip(times, fields, strict=True)):
+        name = f"{path.stem}-{index}.vti"
+        save_vtk(medium, path.with_name(name), concentration=field)
+        rows.append(f'<DataSet timestep="{time}" file={quoteattr(name)}/>')
+    with atomic(path) as draft:
+        body = "\n".join(rows)
+        draft.write_text(
+            f'<VTKFile type="Collection"><Collection>\n{body}\n</Collection></VTKFile>\n', "utf-8"
+        )

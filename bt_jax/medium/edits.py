@@ -1,0 +1,70 @@
+"""Ways to prepare a scan for a solve. Each gives a new medium.
+
+The depth of a single slice stays 1, so that a 2D medium stays 2D.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from bt_jax.errors import InputError
+from bt_jax.medium.phases import Phase
+from bt_jax.medium.voxels import Medium
+
+
+def coarsen(medium: Medium, factor: int) -> Medium:
+    """Merge blocks of `factor` voxels a side into their most common phase.
+
+    Ties are drawn by seeded lot, which favours no phase. Voxels past the last whole block go.
+    """
+    factors = _factors(medium, factor)
+    counts = np.array(medium.shape) // factors
+    if not counts.all():
+        raise InputError(f"A medium of shape {medium.shape} is too small to coarsen by {factor}.")
+    whole = medium.phases[tuple(map(slice, counts * factors))]
+    blocks = whole.reshape(np.column_stack([counts, factors]).ravel())
+    votes = np.array([(blocks == p.value).sum((1, 3, 5), dtype=np.float32) for p in Phase])
+    votes += np.random.default_rng(0).random(votes.shape, np.float32) / 2
+    return replace(medium, phases=votes.argmax(0), voxel_size=medium.voxel_size * factor)
+
+
+def refine(medium: Medium, factor: int) -> Medium:
+    """Split each voxel into `factor` a side: the same geometry on a finer grid."""
+    phases = np.kron(medium.phases, np.ones(_factors(medium, factor), np.uint8))
+    return replace(medium, phases=phases, voxel_size=medium.voxel_size / factor)
+
+
+def add_buffers(medium: Medium, inlet: int, outlet: int) -> Medium:
+    """Add open slices before the inlet and after the outlet. They count toward the length."""
+    if min(inlet, outlet) < 0:
+        raise InputError(f"Buffers are numbers of voxels from 0 up, not {inlet} and {outlet}.")
+    widths = [(inlet, outlet) if k == medium.axis else (0, 0) for k in range(3)]
+    return replace(medium, phases=np.pad(medium.phases, widths, constant_values=Phase.PORE.value))
+
+
+def coat(medium: Medium, loading: float) -> Medium:
+    """Turn the pores nearest to the solid into washcoat, `loading` of the whole volume.
+
+    Within a layer, corners fill first, as they do when a slurry dries.
+    """
+    pores = medium.phases == Phase.PORE.value
+    if pores.all() or not 0 <= loading < medium.porosity:
+        raise InputError(
+            f"A coat needs some solid, and a loading from 0 to below the porosity "
+            f"({medium.porosity:.3g}), not {loading:g}."
+        )
+    depth = ndimage.distance_transform_edt(pores)[pores]
+    openness = ndimage.gaussian_filter(pores.astype(np.float32), 1.0)[pores]
+    lot = np.random.default_rng(0).random(depth.size)
+    first = np.lexsort((lot, openness, depth))[: round(loading * math.prod(medium.shape))]
+    phases = medium.phases.copy()
+    phases.flat[np.flatnonzero(pores)[first]] = Phase.WASHCOAT
+    return replace(medium, phases=phases)
+
+
+def _factors(medium: Medium, factor: int) -> list[int]:
+    if not isinstance(factor, int | np.integer) or factor < 1:
+        raise InputError(f"The factor must be a whole number from 1 up, not {factor!r}.")
+    return [factor if n > 1 or k == medium.axis else 1 for k, n in enumerate(medium.shape)]

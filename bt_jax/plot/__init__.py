@@ -1,0 +1,1 @@
+"""Figures. Each function returns a Matplotlib figure, and `save` writes one."""

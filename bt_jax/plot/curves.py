@@ -1,0 +1,45 @@
+"""Breakthrough curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from bt_jax.io.results import Curves
+from bt_jax.plot.figures import panels
+
+_MOST_LINES = 200
+
+
+def plot_curve(times: ArrayLike, curve: ArrayLike, title: str = "") -> Figure:
+    """One curve."""
+    figure, axes = panels()
+    axes.plot(times, curve)
+    _label(axes, np.asarray(times))
+    axes.set_title(title, fontsize="medium")
+    return figure
+
+
+def plot_sweep(sweep: Curves) -> Figure:
+    """A sweep's curves, once for each parameter and coloured by it."""
+    sweep, count = sweep.solved(), len(sweep.points)
+    figure, row = panels(1, count, (5.2 * count, 4), sharey=True, squeeze=False)
+    lines = [np.column_stack([sweep.times, curve]) for curve in sweep.curves[:_MOST_LINES]]
+    for axes, (name, values) in zip(row[0], sweep.points.items(), strict=True):
+        drawn = LineCollection(lines, array=values[:_MOST_LINES], linewidths=0.8)
+        axes.add_collection(drawn)
+        _label(axes, sweep.times)
+        axes.autoscale()
+        axes.label_outer()
+        figure.colorbar(drawn, ax=axes, label=name)
+    return figure
+
+
+def _label(axes: Any, times: np.ndarray) -> None:
+    axes.set(xlabel="time (s)", ylabel="outlet concentration / feed")
+    axes.ticklabel_format(style="sci", scilimits=(-2, 4))
+    axes.grid(alpha=0.3)
+    if times.min() > 0 and np.median(times) < times.max() / 10:
+        axes.set_xscale("log")

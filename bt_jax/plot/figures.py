@@ -1,0 +1,22 @@
+"""What all figures share. They use no pyplot, so they need no screen and keep no global state."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from bt_jax.io.files import atomic
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 4.2), **options: Any
+) -> tuple[Figure, Any]:
+    """A figure of `size` inches and its axes, as from `pyplot.subplots`."""
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, **options)
+
+
+def save(figure: Figure, path: str | Path) -> None:
+    """Write a figure in the format that the suffix names."""
+    with atomic(path) as draft:
+        figure.savefig(draft, dpi=130, format=draft.suffix[1:] or "png")
