@@ -1,5 +1,7 @@
 """Aggregation multigrid in float32: the preconditioner of every solve."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,23 +14,32 @@ COARSE_DIFFUSION = 0.6
 """Summing diffusive links over a block overstates them twofold; this undoes most of that."""
 
 
-class _Colour(eqx.Module):
-    """The rows of one colour. `others` counts within the other colour."""
+class _Links(eqx.Module):
+    """The links of one colour's cells. `others` counts within the other colour."""
 
     others: Array
     weights: Array
-    inverse_diagonal: Array
 
     def pull(self, x: Array) -> Array:
-        return sum((w * take(x, i) for w, i in zip(self.weights, self.others, strict=True)), 0.0)  # type: ignore[return-value]
-
-    def relax(self, rhs: Array, x: Array) -> Array:
-        return stored((rhs + self.pull(x)) * self.inverse_diagonal)
+        return sum(w * take(x, i) for w, i in zip(self.weights, self.others, strict=True))  # type: ignore[return-value]
 
 
-class _Hierarchy(eqx.Module):
-    colours: tuple[tuple[_Colour, _Colour], ...]
-    coarsest_inverse: Array
+class _Level(eqx.Module):
+    """One smoothed level, without its sink."""
+
+    step: Coarsening
+    coupling: Array
+    red: _Links
+    black: _Links
+
+    @classmethod
+    def of(
+        cls, step: Coarsening, neighbours: Array, reds: int, weights: Array, coupling: Array
+    ) -> "_Level":
+        # Missing neighbours have no weight, so they may point at any cell of the other colour.
+        red = _Links(jnp.maximum(neighbours[:, :reds] - reds, 0), weights[:, :reds])
+        black = _Links(jnp.minimum(neighbours[:, reds:], reds - 1), weights[:, reds:])
+        return cls(step, coupling, red, black)
 
 
 class Multigrid(eqx.Module):
@@ -37,9 +48,11 @@ class Multigrid(eqx.Module):
     Rows with neither sink nor weights are left at zero.
     """
 
-    coarsenings: tuple[Coarsening, ...]
-    forward: _Hierarchy
-    transposed: _Hierarchy  # compiled away where nothing asks for it
+    levels: tuple[_Level, ...]
+    transposed_levels: tuple[_Level, ...]  # compiled away where nothing asks for them
+    coarsest: tuple[Array, Array]
+    sink: Array
+    inverses: tuple[Array, ...]  # of each level's diagonal, then of the coarsest matrix
 
     @classmethod
     def of(cls, stencil: Stencil) -> "Multigrid":
@@ -49,60 +62,64 @@ class Multigrid(eqx.Module):
         # Split each link into diffusion and upwind convection, with no negative part.
         diffusion = jnp.maximum(jnp.minimum(weights, back), 0)
         inflow, outflow = jnp.maximum(weights - back, 0), jnp.maximum(back - weights, 0)
-        neighbours, reds, sink = grid.neighbours, grid.reds, sink.astype(jnp.float32)
-        forward, transposed = [], []
+        neighbours, reds = grid.neighbours, grid.reds
+        levels, transposed = [], []
         for step in grid.coarsenings:
-            diagonal = jnp.maximum(sink, 0) + sum(diffusion + inflow)
-            forward.append(_colours(neighbours, reds, diffusion + inflow, diagonal))
-            transposed.append(_colours(neighbours, reds, diffusion + outflow, diagonal))
+            coupling = sum(diffusion + inflow)
+            levels.append(_Level.of(step, neighbours, reds, diffusion + inflow, coupling))
+            transposed.append(_Level.of(step, neighbours, reds, diffusion + outflow, coupling))
             neighbours, reds = step.neighbours, step.reds
-            sink = jax.ops.segment_sum(sink, step.parent, neighbours.shape[1])
             diffusion = COARSE_DIFFUSION * _merged(diffusion, step)
             inflow, outflow = _merged(inflow, step), _merged(outflow, step)
-        inverse = _inverse(neighbours, jnp.maximum(sink, 0), diffusion + inflow)
-        return cls(
-            grid.coarsenings,
-            _Hierarchy(tuple(forward), inverse),
-            _Hierarchy(tuple(transposed), inverse.T),
+        coarsest = neighbours, (diffusion + inflow).astype(float)
+        return cls(tuple(levels), tuple(transposed), coarsest, jnp.zeros(grid.size), ()).shifted(
+            sink
         )
+
+    def shifted(self, diagonal: Array) -> "Multigrid":
+        """The cycle for `stencil.shifted(diagonal)`, at a fraction of the cost of a new one."""
+        total = self.sink + lax.stop_gradient(diagonal)
+        sink, inverses = total.astype(jnp.float32), []
+        for level in self.levels:
+            inverses.append(_reciprocal(jnp.maximum(sink, 0) + level.coupling))
+            sink = jax.ops.segment_sum(sink, level.step.parent, level.step.neighbours.shape[1])
+        inverses.append(_inverse(*self.coarsest, jnp.maximum(sink, 0)).astype(jnp.float32))
+        return dataclasses.replace(self, sink=total, inverses=tuple(inverses))
 
     @property
     def T(self) -> "Multigrid":
-        return Multigrid(self.coarsenings, self.transposed, self.forward)
+        """The cycle for the transposed stencil. Shift first, then transpose."""
+        inverses = (*self.inverses[:-1], self.inverses[-1].T)
+        return dataclasses.replace(
+            self, levels=self.transposed_levels, transposed_levels=self.levels, inverses=inverses
+        )
 
     def __call__(self, residual: Array) -> Array:
         return stored(self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype))
 
-    def _cycle(self, level: int, rhs: Array) -> Array:
-        if level == len(self.coarsenings):
-            inverse = self.forward.coarsest_inverse
+    def _cycle(self, depth: int, rhs: Array) -> Array:
+        inverse = self.inverses[depth]
+        if depth == len(self.levels):
             return (
                 inverse * rhs if inverse.ndim == 1 else jnp.dot(inverse, rhs, precision="highest")
             )
-        step, (red, black) = self.coarsenings[level], self.forward.colours[level]
-        reds = len(red.inverse_diagonal)
-        rhs_red, rhs_black = rhs[:reds], rhs[reds:]
-        x_red = stored(rhs_red * red.inverse_diagonal)
+        level = self.levels[depth]
+        reds = level.red.weights.shape[1]
+
+        def relax_black(x_red: Array) -> Array:
+            return stored((rhs[reds:] + level.black.pull(stored(x_red))) * inverse[reds:])
+
         # After relaxing red then black from zero, only red cells have a residual: black's pull.
-        residual = stored(red.pull(black.relax(rhs_black, x_red)))
+        x_red = rhs[:reds] * inverse[:reds]
+        residual = stored(level.red.pull(relax_black(x_red)))
         coarse_rhs = sum(
-            jnp.where(i < reds, residual.at[i].get(mode="clip", wrap_negative_indices=False), 0)
-            for i in step.red_children
+            jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0)
+            for i in level.step.red_children
         )
-        correction = stored(self._cycle(level + 1, stored(coarse_rhs)))  # type: ignore[arg-type]
-        x_black = black.relax(rhs_black, stored(x_red + take(correction, step.parent[:reds])))
-        return stored(jnp.concatenate([red.relax(rhs_red, x_black), x_black]))
-
-
-def _colours(
-    neighbours: Array, reds: int, weights: Array, diagonal: Array
-) -> tuple[_Colour, _Colour]:
-    inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
-    # Missing neighbours have no weight, so they may point at any cell of the other colour.
-    return (
-        _Colour(jnp.maximum(neighbours[:, :reds] - reds, 0), weights[:, :reds], inverse[:reds]),
-        _Colour(jnp.minimum(neighbours[:, reds:], reds - 1), weights[:, reds:], inverse[reds:]),
-    )
+        correction = self._cycle(depth + 1, stored(coarse_rhs))  # type: ignore[arg-type]
+        x_black = relax_black(x_red + take(correction, level.step.parent[:reds]))
+        x_red = stored((rhs[:reds] + level.red.pull(x_black)) * inverse[:reds])
+        return stored(jnp.concatenate([x_red, x_black]))
 
 
 def _merged(links: Array, step: Coarsening) -> Array:
@@ -110,13 +127,17 @@ def _merged(links: Array, step: Coarsening) -> Array:
     return summed.reshape(step.neighbours.shape)
 
 
-def _inverse(neighbours: Array, sink: Array, weights: Array) -> Array:
+def _reciprocal(diagonal: Array) -> Array:
+    return jnp.where(diagonal > 0, 1 / diagonal, 0)
+
+
+def _inverse(neighbours: Array, weights: Array, sink: Array) -> Array:
     """The inverse of the last level: a matrix, or a diagonal where only loose cells are left."""
-    size = len(sink)
-    weights = weights.astype(float)
     diagonal = (sink + weights.sum(axis=0)) * (1 + 1e-12)
+    if len(sink) > COARSEST:
+        return _reciprocal(diagonal)
     used = diagonal > 0
-    if size > COARSEST:
-        return jnp.where(used, 1 / diagonal, 0).astype(jnp.float32)
-    matrix = jnp.diag(jnp.where(used, diagonal, 1)).at[jnp.arange(size), neighbours].add(-weights)
-    return (jnp.linalg.inv(matrix) * used * used[:, None]).astype(jnp.float32)
+    matrix = (
+        jnp.diag(jnp.where(used, diagonal, 1)).at[jnp.arange(len(sink)), neighbours].add(-weights)
+    )
+    return jnp.linalg.inv(matrix) * used * used[:, None]

@@ -1,0 +1,117 @@
+"""The path for a linear rate as a differentiable solve.
+
+The basis holds the field and its adjoint, so the curve's derivative is that of the projection on
+a frozen basis. One basis serves any number of parameters, in forward and in reverse mode.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.model import Solution, Status
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.physics import Physics
+from bt_jax.transport.projection import grow
+from bt_jax.transport.subspace import Linear, Projected, combine
+
+Evidence = dict[str, Array]
+
+
+def project_through(
+    physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: Array
+) -> Solution:
+    """The curve at `times` in seconds."""
+    projected, evidence = _project(parameters, lax.stop_gradient((physics, feed, times, tolerance)))
+    evidence = lax.stop_gradient(evidence)
+    curve, imbalance = projected.sized(evidence["size"], lambda p: p.curve(feed, times))
+    status = jnp.where(evidence["converged"], Status.OK, Status.NOT_CONVERGED)
+    counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
+    return Solution(curve, status, evidence["error"], counts, imbalance)
+
+
+def linear_problem(physics: Physics, parameters: dict[str, Array]) -> Linear:
+    """With time in seconds, so that no parameter moves the times or the feed."""
+    problem = Linear.of(physics.operator(parameters))
+    return problem.slowed(physics.residence_time(parameters))
+
+
+def _lane_by_lane(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, run one lane after another: each has its own basis and iteration counts."""
+
+    @functools.wraps(function)
+    def mapped(*arguments: Any) -> Any:
+        arrays, rest = eqx.partition(arguments, eqx.is_array)
+        return jax.custom_batching.sequential_vmap(lambda a: function(*eqx.combine(a, rest)))(
+            arrays
+        )
+
+    return mapped
+
+
+@_lane_by_lane
+def _project_with_slopes(
+    parameters: dict[str, Array],
+    setting: tuple[Physics, Feed, Array, Array],
+    varied: tuple[str, ...],
+) -> tuple[Projected, Evidence, Projected | None, Array | None]:
+    """The projection; its slopes in the varied numbers; the basis in washcoat if a field varies."""
+    physics, feed, times, tolerance = setting
+    if varied:  # a slope's error is not squared by the adjoint as the curve's is
+        tolerance = jnp.clip(
+            tolerance * float(os.environ.get("DT", 1e-3)), jnp.minimum(tolerance, 1e-11)
+        )
+    basis, projected, error, cycles = grow(
+        linear_problem(physics, parameters), feed, times, tolerance
+    )
+    evidence = {
+        "error": error,
+        "converged": error <= tolerance,
+        "size": basis.size,
+        "cycles": cycles,
+    }
+    numbers = [name for name in varied if not parameters[name].ndim]
+
+    def slope(direction: Array) -> Projected:
+        def along(step: Array) -> Linear:
+            moved = {name: parameters[name] + step * direction[k] for k, name in enumerate(numbers)}
+            return linear_problem(physics, parameters | moved)
+
+        problem, change = jax.jvp(along, (0.0,), (1.0,))
+        floats, _ = eqx.partition(change, eqx.is_inexact_array)
+        return Projected.of(eqx.combine(floats, problem), basis)
+
+    slopes = lax.map(slope, jnp.eye(len(numbers))) if numbers else None
+    in_washcoat = None
+    if len(numbers) < len(varied):
+        in_washcoat = jnp.where(basis.filled[:, None], basis.vectors[:, physics.washcoat_cells], 0)
+    return projected, evidence, slopes, in_washcoat
+
+
+@eqx.filter_custom_jvp
+def _project(parameters: dict[str, Array], setting: Any) -> tuple[Projected, Evidence]:
+    return _project_with_slopes(parameters, setting, ())[:2]
+
+
+@_project.def_jvp
+def _project_jvp(primals: Any, tangents: Any) -> Any:
+    (parameters, setting), physics = primals, primals[1][0]
+    changes = {name: change for name, change in tangents[0].items() if change is not None}
+    projected, evidence, slopes, in_washcoat = _project_with_slopes(
+        parameters, setting, tuple(changes)
+    )
+    if slopes is None:
+        change = jax.tree.map(jnp.zeros_like, projected)
+    else:
+        change = combine(jnp.stack([c for c in changes.values() if not c.ndim]), slopes)
+    if in_washcoat is not None:
+        extra = physics.reactivity(parameters | {"activity": changes["activity"]})[
+            physics.washcoat_cells
+        ]
+        change = change._replace(stiffness=change.stiffness + (in_washcoat * extra) @ in_washcoat.T)
+    return (projected, evidence), (change, dict.fromkeys(evidence))

@@ -1,0 +1,146 @@
+"""The pore-scale model: convection, diffusion and reaction in a voxel image."""
+
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from bt_jax.errors import InputError, unknown
+from bt_jax.flow import Flow
+from bt_jax.medium import Phase
+from bt_jax.model import Limits, Model, Parameters, Solution, raise_on_failure, require_x64
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.linear import project_through
+from bt_jax.transport.nonlinear import step_through
+from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
+from bt_jax.transport.rates import RATES
+
+Rate = Callable[[Array, dict[str, Array]], Array]
+
+TIGHTEST = 1e-11
+"""Below this tolerance, rounding decides the error."""
+
+
+class PoreModel(Model):
+    """The breakthrough curve of a sample, from the concentration in each of its voxels.
+
+    Args:
+        flow: The sample with its velocities.
+        parameters: `velocity` (superficial, m/s); `Pe` or `diffusivity`; with washcoat, `Da` or
+            `rate_constant`, and `washcoat_diffusivity`; for the inhibited rate, `inhibition`.
+            `washcoat_capacity` and `activity`, a factor on the rate that may have the image's
+            shape, are 1 unless given. Other names go to a rate of your own.
+        reaction: "linear", "inhibited", or a JAX function `f(c, parameters)` that acts on each
+            concentration by itself.
+        inlet: "flux" lets in the flow times the feed; "fixed" holds the inlet face at the feed.
+        outlet: "flux" weights the last slice by its outflow; "area" takes its plain mean.
+        tolerance: A bound on the curve's RMS error, relative to its own RMS or to 1e-4 of the feed,
+            whichever is larger. The default is 1e-6 for the linear rate and 1e-4 otherwise.
+        feed: A step unless given.
+        max_steps: The most time steps that a nonlinear rate or a field may take.
+    """
+
+    parameters: dict[str, Array]
+    physics: Physics
+    feed: Feed
+    tolerance: Array
+    reaction: str | Rate = eqx.field(static=True)
+    max_steps: int = eqx.field(static=True)
+    sample: tuple[tuple[str, str], ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        flow: Flow,
+        parameters: Parameters,
+        *,
+        reaction: str | Rate = "linear",
+        inlet: str = "flux",
+        outlet: str = "flux",
+        tolerance: float | None = None,
+        feed: Feed | None = None,
+        max_steps: int = 4096,
+    ) -> None:
+        require_x64()
+        if not callable(reaction):
+            if reaction not in RATES:
+                raise unknown("reaction", reaction, RATES)
+            if strangers := [name for name in parameters if name not in LIMITS]:
+                raise unknown("parameter", strangers[0], LIMITS)
+            if reaction == "inhibited" and "inhibition" not in parameters:
+                raise InputError("The inhibited rate needs a value for the parameter inhibition.")
+        if tolerance is None:
+            tolerance = 1e-6 if reaction == "linear" else 1e-4
+        if not TIGHTEST <= tolerance < 1:
+            raise InputError(
+                f"The tolerance must lie between {TIGHTEST:g} and 1, not {tolerance:g}."
+            )
+        washcoat = bool((flow.medium.phases == Phase.WASHCOAT).any())
+        self.parameters = defaults(parameters, washcoat=washcoat) | dict(parameters)  # type: ignore[assignment]
+        self.physics = Physics.of(flow, inlet, outlet)
+        self.feed = Feed.step() if feed is None else feed
+        self.tolerance = jnp.asarray(tolerance, float)
+        self.reaction, self.max_steps = reaction, max_steps
+        self.sample = ("medium", flow.medium.digest), ("flow", _digest(flow))
+        self.parameters = jax.device_put(self.admit(self.parameters, [0.0])[0])
+
+    @property
+    def limits(self) -> Mapping[str, Limits]:
+        return {name: LIMITS.get(name, Limits(low=-np.inf)) for name in self.parameters}
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        domain = self.physics.domain
+        reaction = getattr(self.reaction, "__name__", str(self.reaction))
+        settings = {"reaction": reaction, "inlet": domain.inlet, "outlet": domain.outlet}
+        return dict(self.sample) | settings | {"feed": self.feed.identity}
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        return self.physics.domain.grid.shape if name == "activity" else ()
+
+    def with_tolerance(self, tolerance: float) -> Self:
+        return eqx.tree_at(
+            lambda m: m.tolerance, self, jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
+        )
+
+    def in_si(self, parameters: Parameters) -> dict[str, Array]:
+        """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""
+        return in_si(self.parameters | dict(parameters), self.physics.length)
+
+    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        if self.reaction == "linear":
+            return project_through(self.physics, parameters, self.feed, times, self.tolerance)
+        return self._step(parameters, times, fields=False)[0]
+
+    def fields(self, parameters: Parameters, times: ArrayLike) -> Array:
+        """The concentration in every voxel, (times, *image shape).
+
+        It is NaN wherever the solute cannot go: in inert voxels and in sealed pores.
+        """
+        solution, fields = self._step(*self.admit(parameters, times), fields=True)
+        raise_on_failure(solution.status, parameters)
+        return self.physics.domain.grid.scatter(
+            fields * jnp.where(solution.status, jnp.nan, 1), jnp.nan
+        )
+
+    @eqx.filter_jit
+    def _step(
+        self, parameters: dict[str, Array], times: Array, *, fields: bool
+    ) -> tuple[Solution, Array]:
+        unit, feed = self.physics.residence_time(parameters), self.feed
+        feed = Feed(feed.knots / unit, feed.values, feed.slopes * unit, feed.initial)
+        rate = self.reaction if callable(self.reaction) else RATES[self.reaction]
+        operator = self.physics.operator(parameters)
+        return step_through(
+            operator, rate, parameters, feed, times / unit, self.tolerance, self.max_steps, fields
+        )
+
+
+def _digest(flow: Flow) -> str:
+    """Tells flows apart by their mean squares, to fewer digits than solves on two devices share."""
+    squares = ", ".join(f"{np.mean(faces**2):.3f}" for faces in flow.velocities)
+    return f"mean square velocities {squares}"

@@ -1,0 +1,189 @@
+"""A growing orthonormal basis of fields, and the linear problem projected on it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.numerics import Stencil
+from bt_jax.numerics.grid import stored
+from bt_jax.transport.exponential import respond
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.operator import Operator
+
+_CHUNK = 8
+
+
+class Basis(NamedTuple):
+    """The first `size` rows of `vectors`, each of norm 1 or 0. The other rows cost no time."""
+
+    vectors: Array
+    size: Array
+
+    @classmethod
+    def uniform(cls, cells: int, capacity: int) -> "Basis":
+        """Starts from the uniform field, which makes every projection conserve mass."""
+        first = jnp.zeros((2, cells)).at[0].set(cells**-0.5)
+        return cls(lax.empty((capacity, cells), float).at[:2].set(first), jnp.array(2))
+
+    @property
+    def filled(self) -> Array:
+        return jnp.arange(len(self.vectors)) < self.size
+
+    def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
+        def visit(chunk: Array, total: Array) -> Array:
+            rows = lax.dynamic_slice_in_dim(self.vectors, chunk * _CHUNK, _CHUNK)
+            return update(total, chunk * _CHUNK, rows)
+
+        return lax.fori_loop(0, -(-self.size // _CHUNK), visit, start)
+
+    def coordinates(self, fields: Array) -> Array:
+        """(count, capacity): each field's product with each vector."""
+        products = self._over_chunks(
+            lambda total, at, rows: lax.dynamic_update_slice_in_dim(
+                total, fields @ rows.T, at, axis=1
+            ),
+            jnp.zeros((len(fields), len(self.vectors))),
+        )
+        return jnp.where(self.filled, products, 0)
+
+    def fields(self, coordinates: Array) -> Array:
+        """(count, cells): the fields with these coordinates."""
+
+        def add(total: Array, at: Array, rows: Array) -> Array:
+            weights = lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1)
+            for k in range(_CHUNK):
+                total += weights[:, k, None] * jnp.where(at + k < self.size, rows[k], 0)
+            return total
+
+        return self._over_chunks(add, jnp.zeros((len(coordinates), self.vectors.shape[1])))
+
+    def extended(self, pair: Array) -> "Basis":
+        """With what is new in two more fields."""
+
+        def orthogonalise(_: Array, pair: Array) -> Array:
+            first, second = pair - self.fields(self.coordinates(pair))
+            first = _unit(first)
+            return jnp.stack([first, _unit(second - (first @ second) * first)])
+
+        pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([_unit(field) for field in pair]))
+        return Basis(
+            lax.dynamic_update_slice_in_dim(self.vectors, pair, self.size, 0), self.size + 2
+        )
+
+
+def _unit(field: Array) -> Array:
+    """Scaled to norm 1; zero if all that is left of it is rounding."""
+    norm = jnp.sqrt(field @ field)
+    return jnp.where(norm > 1e-10, field / norm, 0)
+
+
+class Linear(NamedTuple):
+    """The problem for f(c) = c: capacity · c′ + stiffness @ c = source · feed."""
+
+    stiffness: Stencil
+    transposed: Stencil
+    capacity: Array
+    readouts: Array  # the rows are those of `Projected.readouts`
+
+    @classmethod
+    def of(cls, operator: Operator) -> "Linear":
+        stiffness = operator.transport.shifted(operator.reactivity)
+        loss = operator.drain + operator.reactivity
+        readouts = jnp.stack([operator.source, operator.probe, loss, operator.capacity])
+        return cls(stiffness, stiffness.T, operator.capacity, readouts)
+
+    def slowed(self, factor: Array) -> "Linear":
+        """The same problem where a unit of its time lasts `factor` units."""
+        return self._replace(
+            capacity=factor * self.capacity, readouts=self.readouts.at[3].multiply(factor)
+        )
+
+
+class Projected(NamedTuple):
+    """mass @ y′ + stiffness @ y = source · feed, for the coordinates y. Linear in the operator.
+
+    Attributes:
+        readouts: The rows give the source, the curve, the rate of loss and the stored solute.
+        supply: What a unit feed brings in a unit time.
+    """
+
+    mass: Array
+    stiffness: Array
+    readouts: Array
+    supply: Array
+
+    @classmethod
+    def of(cls, problem: Linear, basis: Basis) -> "Projected":
+        """The Galerkin projection, with zeros in the basis's unused places."""
+        square = jnp.zeros(2 * basis.vectors.shape[:1])
+        empty = cls(square, square, square[:4], problem.readouts[0].sum())
+        return lax.fori_loop(
+            0,
+            basis.size // 2,
+            lambda k, p: p.extended(problem, basis._replace(size=2 * k + 2)),
+            empty,
+        )
+
+    def extended(self, problem: Linear, basis: Basis) -> "Projected":
+        """With the rows and columns of the basis's last two vectors."""
+        at = basis.size - 2
+        pair = stored(lax.dynamic_slice_in_dim(basis.vectors, at, 2))
+        images = [
+            stored(stencil @ v) for stencil in (problem.stiffness, problem.transposed) for v in pair
+        ]
+        products = basis.coordinates(jnp.vstack([*images, problem.capacity * pair]))
+        columns, rows, masses = jnp.split(products, 3)
+
+        def bordered(matrix: Array, rows: Array, columns: Array) -> Array:
+            matrix = lax.dynamic_update_slice_in_dim(matrix, rows, at, axis=0)
+            return lax.dynamic_update_slice_in_dim(matrix, columns.T, at, axis=1)
+
+        readouts = lax.dynamic_update_slice_in_dim(
+            self.readouts, problem.readouts @ pair.T, at, axis=1
+        )
+        return Projected(
+            bordered(self.mass, masses, masses),
+            bordered(self.stiffness, rows, columns),
+            readouts,
+            self.supply,
+        )
+
+    def leading(self, size: int) -> "Projected":
+        """The projection on the first `size` vectors."""
+        return Projected(
+            self.mass[:size, :size],
+            self.stiffness[:size, :size],
+            self.readouts[:, :size],
+            self.supply,
+        )
+
+    def sized(self, size: Array, work: Callable[["Projected"], Any]) -> Any:
+        """`work` on the least of a few leading blocks that holds `size` vectors."""
+        capacity = len(self.mass)
+        sizes = [*(s for s in (32, 80) if s < capacity), capacity]
+        branches = [lambda p, s=s: work(p.leading(s)) for s in sizes]
+        return lax.switch(jnp.sum(size > jnp.array(sizes)), branches, self)
+
+    def regular(self) -> tuple[Array, Array]:
+        """The mass and stiffness, with harmless entries in unused places."""
+        unused = jnp.diag(lax.stop_gradient(jnp.diag(self.mass)) == 0)
+        return self.mass + unused, self.stiffness + unused
+
+    def curve(self, feed: Feed, times: Array) -> tuple[Array, Array]:
+        """The curve, and the mass balance's relative error at the last time."""
+        source, probe, loss, storage = self.readouts
+        mass, stiffness = self.regular()
+        explicit = jnp.linalg.solve(mass, jnp.column_stack([stiffness, source]))
+        states, lost = respond(explicit[:, :-1], explicit[:, -1], loss, feed, times)
+        last = times.argmax() + 1
+        given = self.supply * feed.integral(times.max()) + storage @ states[:, 0]
+        imbalance = given - lost[last] - storage @ states[:, last]
+        return probe @ states[:, 1:], lax.stop_gradient(imbalance / jnp.where(given == 0, 1, given))
+
+
+def combine(weights: Array, terms: Projected) -> Projected:
+    """The weighted sum of projections that are stacked on a first axis."""
+    return jax.tree.map(lambda term: jnp.tensordot(weights, term, axes=1), terms)
