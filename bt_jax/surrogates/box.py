@@ -78,7 +78,7 @@ def corners(axes: int) -> np.ndarray:
 
 
 def edge_design(count: int, stretch: np.ndarray, seed: int) -> np.ndarray:
-    """Halton points, as dense toward the faces as Chebyshev's. A longer design extends a shorter."""
+    """Halton points, as dense toward the faces as Chebyshev's. A longer design extends this."""
     halton = qmc.Halton(len(stretch), seed=seed).random(count)
     return unbend(-np.cos(np.pi * halton), stretch)
 

@@ -1,6 +1,6 @@
 """Tucker cross approximation of the tensor of curves, one axis a parameter.
 
-1. Along each axis, simulate a slice through the middle of the box, adding nodes until it is resolved.
+1. Along each axis, simulate a slice through the middle of the box, with nodes enough to resolve it.
 2. The slice's singular vectors are that axis's factor, and MaxVol picks as many nodes.
 3. Simulate the core on the product of the picked nodes. In nested bases its entries decay, so only
    those that matter are asked for: that keeps four or five parameters affordable.
@@ -106,7 +106,7 @@ class Axis:
         return chebvander(bend(self.nodes, stretch), len(self.nodes) - 1)
 
     def factor(self, slices: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
-        """The picked nodes' numbers, and a basis whose column j is 1 on pick j and 0 on earlier ones.
+        """The picked nodes, and a basis whose column j is 1 on pick j and 0 on earlier picks.
 
         The first column is constant. The others span what changes by more than `cutoff`.
         """

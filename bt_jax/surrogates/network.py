@@ -91,7 +91,7 @@ def fit(
 def explore(
     box: Box, samples: Samples, tolerance: float | None, seed: int, **options: Any
 ) -> Iterator[Network]:
-    """One network on the whole budget or, toward a tolerance, one on each doubling of the curves."""
+    """One network on the whole budget or, toward a tolerance, one for each doubling of curves."""
     stretch = np.zeros(len(box.names))
     if options.get("stretch_axes", True):
         pilot = edge_design(min(_PILOT, samples.budget), box.log_stretch / 2, seed)

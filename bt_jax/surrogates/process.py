@@ -30,6 +30,7 @@ KERNELS: dict[str, Callable[[], kernels.Kernel]] = {
 }
 
 _JITTER = 3e-14  # the least noise variance; Cholesky fails not far below
+_ROUGHNESS = 1e-13  # the cost of large weights, whose rounding makes predictions rough
 _BLOCK = 128  # points are padded to a multiple of this, so that few shapes are compiled
 _MOST_TO_TUNE = 3 * _BLOCK
 
@@ -186,7 +187,8 @@ def _condition(
 
 @eqx.filter_jit
 def _leave_one_out(kernel: str, centres: Array, values: Array, real: Array, noise: Array) -> Array:
-    """The logarithm of the summed errors of predicting each point from the others."""
+    """The logarithm of the errors of predicting each point from the others, plus roughness."""
     inverse = _solver(kernel, centres, real, noise).solve_triangular(jnp.eye(len(centres)))
-    residuals = inverse.T @ (inverse @ values) / (inverse**2).sum(axis=0)[:, None]
-    return jnp.log(real @ jnp.linalg.norm(residuals, axis=1) + 1e-30)
+    weights = inverse.T @ (inverse @ values)
+    errors = jnp.linalg.norm(weights, axis=1) / (inverse**2).sum(axis=0)
+    return jnp.log(real @ errors / real.sum() + _ROUGHNESS * jnp.linalg.norm(weights) + 1e-30)

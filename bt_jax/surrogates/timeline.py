@@ -49,7 +49,7 @@ class Spline(eqx.Module):
 
     @classmethod
     def through(cls, times: np.ndarray, values: np.ndarray, degree: int, start: np.ndarray) -> Self:
-        """Interpolate the columns of `values`. A straight line joins `start` to a late first time."""
+        """Interpolate the columns of `values`. A line joins `start` to a late first time."""
         degree = min(degree, len(times) - 1)
         spline = make_interp_spline(times, values, k=degree)
         taylor = np.array([spline(times[:-1], n) / factorial(n) for n in range(degree, -1, -1)])

@@ -1,0 +1,137 @@
+"""Budgets, tolerances, supplied curves and bad input."""
+
+import jax
+import numpy as np
+import pytest
+
+from bt_jax.errors import InputError
+from bt_jax.surrogates import ToleranceWarning, design, train, train_on_curves
+from bt_jax.surrogates.regressor import errors
+from bt_jax.transport import ColumnModel, Feed
+from tests.surrogates.column import RANGES, TIMES, FiniteColumn, uniform_points
+
+MODEL = FiniteColumn()
+NARROW = {"Da": (1.0, 10.0), "Pe": (0.3, 3.0)}
+
+
+@pytest.fixture(scope="module")
+def supplied():
+    points = design(NARROW, 80)
+    return points, MODEL.curves(points, TIMES)
+
+
+def unseen_error(surrogate, model=MODEL, scale=1.0, times=TIMES):
+    points = uniform_points(surrogate.ranges, 60)
+    return errors(surrogate.curves(points, times), scale * model.curves(points, times))[0]
+
+
+@pytest.mark.parametrize("method", ["gp", "cross"])
+def test_stops_at_the_tolerance(method):
+    surrogate = train(MODEL, RANGES, TIMES, method, tolerance=1e-4)
+    assert surrogate.e_l2 <= 1e-4
+    assert unseen_error(surrogate) < 2e-4
+    assert surrogate.training_curves < 70
+
+
+def test_counts_every_curve_and_says_how_far_it_got():
+    asked = []
+
+    class Counting(FiniteColumn):
+        def curves(self, points, times, progress):
+            asked.extend(zip(*points.values(), strict=True))
+            return MODEL.curves(points, times)
+
+    with pytest.warns(ToleranceWarning, match="after 30 curves, short of the tolerance 1e-09"):
+        surrogate = train(Counting(), RANGES, TIMES, budget=30, tolerance=1e-9)
+    assert len(asked) == 30 + len(surrogate.held_out.true)
+    seen = set(
+        zip(*map(np.ndarray.tolist, map(np.array, surrogate.training_points.values())), strict=True)
+    )
+    assert not seen & set(
+        zip(*(x.tolist() for x in surrogate.held_out.points.values()), strict=True)
+    )
+    assert surrogate.e_l2 <= train(MODEL, RANGES, TIMES, "cross", budget=30).e_l2
+
+
+def test_follows_the_fronts_of_a_pulse_in_one_parameter():
+    model = ColumnModel(1.0, {"velocity": 1.0}, feed=Feed.pulse(0.33), tolerance=1e-3)
+    surrogate = train(model, {"dispersion": (1.0, 100.0)}, TIMES, "cross")
+    after_the_pulse = 0.33 + np.geomspace(1e-5, 0.6, 200)
+    assert unseen_error(surrogate, model, times=after_the_pulse) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "bound"),
+    [
+        ("gp", {"kernel": "matern"}, 1e-3),
+        ("gp", {"kernel": "rational_quadratic"}, 1e-4),
+        *[
+            ("mlp", {"activation": name, "widths": (32, 32), "steps": 1000, "polish": False}, 2e-2)
+            for name in ("relu", "leaky_relu", "elu")
+        ],
+    ],
+)
+def test_every_kernel_and_activation_learns(supplied, method, options, bound):
+    points, curves = supplied
+    assert unseen_error(train_on_curves(points, TIMES, curves, method, **options)) < bound
+
+
+def test_duplicates_and_tiny_curves(supplied):
+    points, curves = supplied
+    rows = np.r_[0:80, 10, 10, 20]
+    points = {name: x[rows] for name, x in points.items()}
+    surrogate = train_on_curves(points, TIMES, 1e-6 * curves[rows], "gp")
+    assert unseen_error(surrogate, scale=1e-6) < 1e-5
+    assert surrogate({"Da": 2, "Pe": 1}, [0.0]) == 0
+
+
+def test_noise_is_averaged_out_and_covered(supplied):
+    points, curves = supplied
+    rng = np.random.default_rng(0)
+    surrogate = train_on_curves(points, TIMES, rng.normal(curves, 0.01), "gp")
+    unseen = uniform_points(NARROW, 60)
+    true, found = MODEL.curves(unseen, TIMES), surrogate.curves(unseen, TIMES)
+    assert np.std(found - true) < 0.006
+    deviations = jax.vmap(lambda point: surrogate.standard_deviation(point, TIMES))(unseen)
+    assert 0.90 <= np.mean(np.abs(rng.normal(true, 0.01) - found) < 1.96 * deviations) <= 0.99
+
+
+def test_cross_takes_a_full_grid_only(supplied):
+    da, pe = np.meshgrid(np.linspace(1, 10, 7), np.geomspace(0.3, 3, 12))
+    grid = {"Da": da.ravel(), "Pe": pe.ravel()}
+    assert unseen_error(train_on_curves(grid, TIMES, MODEL.curves(grid, TIMES), "cross")) < 1e-4
+    with pytest.raises(InputError, match="full grid"):
+        train_on_curves(supplied[0], TIMES, supplied[1], "cross")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": "GP"}, "Did you mean 'gp'"),
+        ({"method": "gp", "kernel": "mattern"}, "Did you mean 'matern'"),
+        ({"method": "mlp", "kernel": "rbf"}, "Unknown mlp option"),
+        ({"kernel": "rbf"}, "Name a method"),
+        ({"ranges": {}}, "at least one"),
+        ({"ranges": {"Da": (2, 1)}}, "the lower first"),
+        ({"ranges": {"Pe": (0, 1)}}, "Pe = 0 is outside"),
+        ({"times": [2, 1]}, "rise"),
+        ({"times": [1e-12]}, "Every curve is zero"),
+        ({"method": "cross", "budget": 8}, "at least 12"),
+        ({"tolerance": 0}, "between 0 and 1"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(InputError, match=message):
+        train(MODEL, **{"ranges": RANGES, "times": TIMES} | arguments)
+
+
+def test_bad_curves(supplied):
+    points, curves = supplied
+    with pytest.raises(InputError, match="one row for each"):
+        train_on_curves(points, TIMES, curves.T)
+    with pytest.raises(InputError, match="Curve 3 holds NaN"):
+        train_on_curves(points, TIMES, np.where(np.arange(80)[:, None] == 3, np.nan, curves))
+    with pytest.raises(InputError, match="none to score on"):
+        train_on_curves({name: x[:4] for name, x in points.items()}, TIMES, curves[:4])
+    with jax.enable_x64(False), pytest.raises(InputError, match="jax_enable_x64"):
+        train_on_curves(points, TIMES, curves)
