@@ -1,0 +1,86 @@
+"""Keeps concentrations within bounds where central convection alone would not.
+
+A link whose cell Péclet number exceeds 2 gives its upwind cell a negative weight, which drives
+that cell away from its neighbour. The limiter caps this push at a multiple of the room left
+between the cell and the bound that it is driven towards. What it takes off is a conservative,
+smooth flux of third order in the jump, between the link's two cells only.
+"""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.numerics import Stencil
+from bt_jax.numerics.grid import stored, take
+from bt_jax.transport.operator import Operator
+
+STEEPNESS = 2.0
+"""Jumps well below this multiple of the room are left alone."""
+
+SLACK = 1e-4
+"""How far beyond its bounds a cell may be pushed, as a share of their distance."""
+
+
+class Limiter(eqx.Module):
+    """The flux to add to the central scheme.
+
+    Attributes:
+        push: (6, size), the size of each link's negative weight: positive from its upwind cell,
+            negative from its downwind cell, and 0 where the link needs no limiting.
+        inlet_push: The same for faces that flow back out of the inlet, towards the feed.
+        low, high: The bounds.
+    """
+
+    neighbours: Array
+    push: Array
+    inlet_push: Array
+    low: Array
+    high: Array
+    needed: Array
+
+    @classmethod
+    def of(cls, operator: Operator, low: Array, high: Array) -> Self:
+        grid = operator.transport.grid
+        own = jnp.where(operator.transport.weights < 0, -operator.transport.weights, 0)
+        # Backflow has a negative weight at any Pe, but diffusion outweighs it until links have too.
+        strongest = own.max()
+        inlet_push = jnp.clip(-operator.source, 0, strongest)
+        return cls(grid.neighbours, own - grid.across(own), inlet_push, low, high, strongest > 0)
+
+    def outflow(self, c: Array, feed: Array) -> tuple[Array, Array]:
+        """What leaves each cell, and the total that leaves through the inlet."""
+
+        def limited() -> tuple[Array, Array]:
+            inlet = self._flux(self.inlet_push, c, feed)
+            links = (
+                self._flux(push, c, take(c, cells))
+                for push, cells in zip(self.push, self.neighbours, strict=True)
+            )
+            return sum(links, inlet), inlet.sum()
+
+        return lax.cond(self.needed, limited, lambda: (jnp.zeros_like(c), jnp.zeros(())))
+
+    def added_to(self, stencil: Stencil, c: Array, feed: Array) -> Stencil:
+        """`stencil` plus the Jacobian of `outflow` at `c`."""
+
+        def limited() -> tuple[Array, Array]:
+            slopes = jax.grad(lambda *args: self._flux(*args).sum(), argnums=(1, 2))
+            beside = take(c, self.neighbours)
+            here, there = slopes(self.push, jnp.broadcast_to(c, beside.shape), beside)
+            inlet, _ = slopes(self.inlet_push, c, feed)
+            return stencil.sink + inlet + sum(here + there), stencil.weights - there
+
+        return Stencil(
+            stencil.grid, *lax.cond(self.needed, limited, lambda: (stencil.sink, stencil.weights))
+        )
+
+    def _flux(self, push: Array, here: Array, there: Array) -> Array:
+        upwind = jnp.where(push > 0, here, there)
+        jump = jnp.where(push > 0, here - there, there - here)
+        room = jnp.where(jump > 0, self.high - upwind, upwind - self.low)
+        cap = STEEPNESS * (room + SLACK * (self.high - self.low))
+        # Beyond a bound the cap turns negative, and the push pulls the cell back.
+        return push * jump * (1 - cap * lax.rsqrt(cap * cap + jump * jump + 1e-100))

@@ -1,0 +1,34 @@
+"""Reaction rates f(c, parameters), with c in units of the feed. Each acts cell by cell."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from bt_jax.model import Parameters
+
+Rate = Callable[[Array, Parameters], Array]
+
+
+def linear(c: Array, parameters: Parameters) -> Array:
+    """f = c."""
+    return c
+
+
+def inhibited(c: Array, parameters: Parameters) -> Array:
+    """f = c / (1 + inhibition · c)², the Langmuir–Hinshelwood rate of CO on platinum."""
+    return c / (1 + parameters["inhibition"] * c) ** 2
+
+
+RATES: dict[str, Rate] = {"linear": linear, "inhibited": inhibited}
+
+
+def evaluate_safely(rate: Rate, c: Array, parameters: Parameters, width: float | Array) -> Array:
+    """`rate` for trial states of either sign, with a finite slope at zero even for √c.
+
+    The rate is only asked about positive concentrations. It is mirrored about its value at zero,
+    and follows its secant within about `width` of it. A linear rate is unchanged.
+    """
+    size = jnp.sqrt(c * c + width * width)
+    at_zero = rate(jnp.zeros_like(c), parameters)
+    return at_zero + c * (rate(size, parameters) - at_zero) / size

@@ -1,0 +1,183 @@
+"""One step of Rodas5P: eight linear solves with one matrix, L-stable and of order 5.
+
+The coefficients are from Steinebach, "Construction of Rosenbrock–Wanner method Rodas5P and
+numerical benchmarks within the Julia Differential Equations package", BIT 63 (2023).
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+STAGES = 8
+GAMMA = 0.21193756319429014
+
+
+def _lower(*rows: list[float]) -> np.ndarray:
+    return np.array([row + [0.0] * (STAGES - len(row)) for row in ([], *rows)])
+
+
+# fmt: off
+_LAST = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+         0.030198172008377946]
+_A = _lower(
+    [3.0],
+    [2.849394379747939, 0.45842242204463923],
+    [-6.954028509809101, 2.489845061869568, -10.358996098473584],
+    [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
+    _LAST, [*_LAST, 1.0], [*_LAST, 1.0, 1.0],
+)
+_C = _lower(
+    [-14.155112264123755],
+    [-17.97296035885952, -2.859693295451294],
+    [147.12150275711716, -1.41221402718213, 71.68940251302358],
+    [165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306],
+    [24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125,
+     -0.6610691825249471],
+    [30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783,
+     -19.097331116725623, -28.087943162872662],
+    [37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
+     -40.06618937091002, -54.66780262877968, -9.48861652309627],
+) - np.eye(STAGES) / GAMMA
+_DENSE = np.array([
+    [*_LAST, 1.0, 1.0, 1.0],
+    [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
+     0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493],
+    [-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796,
+     20.176138334709044, 15.98066361424651, -6.789040303419874, -6.710236069923372],
+    [11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643,
+     -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722],
+])
+# fmt: on
+_CLOCK = np.linalg.solve(-_C, np.ones(STAGES))  # the stages of t′ = 1 in a unit step
+_QUADRATURE = np.linalg.solve(-_C.T, _DENSE[0])
+
+Solver = Callable[[Array], tuple[Array, Array]]
+"""From a right-hand side to the solution, NaN if unconverged, and the V-cycles spent."""
+
+
+class System(eqx.Module):
+    """mass(y′) = change(y, feed), with the means to solve its linearisation."""
+
+    tolerance: eqx.AbstractVar[Array]
+
+    @property
+    @abc.abstractmethod
+    def time_scale(self) -> Array:
+        """A step short enough to follow a unit jump of the feed."""
+
+    @abc.abstractmethod
+    def mass(self, y: Array) -> Array:
+        """The mass matrix times `y`."""
+
+    @abc.abstractmethod
+    def change(self, y: Array, feed: Array) -> Array:
+        """The right-hand side."""
+
+    @abc.abstractmethod
+    def outlet(self, y: Array) -> Array:
+        """The curve's value for each row of `y`, linear in it."""
+
+    @abc.abstractmethod
+    def solver(self, y: Array, feed: Array, shift: Array, floor: Array | None) -> Solver:
+        """Solves with `shift · mass − ∂change/∂y`.
+
+        Given a `floor`, errors that `relative_error` would find negligible may remain. Without
+        one, the solver serves derivatives: it must be linear and transposable.
+        """
+
+    @abc.abstractmethod
+    def relative_error(self, error: Array, before: Array, after: Array, floor: Array) -> Array:
+        """The size of a step's `error`, relative to the state's own or to `floor` if larger."""
+
+    def flows(self, y: Array, feed: Array) -> Array:
+        """Rates to integrate beside the state, such as the terms of a mass balance."""
+        return jnp.zeros(0)
+
+
+class Step(eqx.Module):
+    """A step of `length` from `y`, during which the feed starts at `feed` and rises by `slope`."""
+
+    system: System
+    y: Array
+    length: Array
+    feed: Array
+    slope: Array
+
+    def take(self, floor: Array) -> tuple[Array, Array, Array]:
+        """The (8, size) stages, the system's flows over the step, and the V-cycles spent.
+
+        The last stage is the error estimate. The flows are integrated as if they were part of
+        the state, which keeps every linear balance between the two.
+        """
+        system, solve = self.system, self._solver(floor)
+        _, by_feed = jax.jvp(lambda feed: system.change(self.y, feed), (self.feed,), (1.0,))
+
+        def fill(stages: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
+            y, feed, inertia = self._stage(stages, i)
+            stage, cycles = solve(system.change(y, feed) + inertia + self._rises[i] * by_feed)
+            return stages.at[i].set(stage), (system.flows(y, feed), cycles)
+
+        unknown = jnp.zeros((STAGES, *self.y.shape))
+        stages, (flows, cycles) = lax.scan(fill, unknown, jnp.arange(STAGES))
+        mean = _combine(_QUADRATURE, stages), _QUADRATURE @ self._rises
+        _, along = jax.jvp(system.flows, (self.y, self.feed), mean)
+        return stages, self.length * (_QUADRATURE @ flows + along), cycles.sum()
+
+    def end(self, stages: Array) -> Array:
+        """The state after the step."""
+        return self.y + _combine(_DENSE[0], stages)
+
+    @property
+    def _rises(self) -> Array:
+        """The stages of the feed."""
+        return self.slope * self.length * _CLOCK
+
+    def _solver(self, floor: Array | None) -> Solver:
+        return self.system.solver(self.y, self.feed, 1 / (GAMMA * self.length), floor)
+
+    def _stage(self, stages: Array, i: Array) -> tuple[Array, Array, Array]:
+        """The state, feed and inertia of stage i."""
+        a, c = jnp.asarray(_A)[i], jnp.asarray(_C)[i] / self.length
+        inertia = self.system.mass(_combine(c, stages))
+        return self.y + _combine(a, stages), self.feed + a @ self._rises, inertia
+
+    def _defect(self, stages: Array, i: Array) -> Array:
+        """What stage i's equation leaves over: zero for the stages of `take`."""
+        y, feed, inertia = self._stage(stages, i)
+        _, along = jax.jvp(self.system.change, (self.y, self.feed), (stages[i], self._rises[i]))
+        return self.system.change(y, feed) + inertia + along
+
+
+def _combine(weights: Any, stages: Array) -> Array:
+    """`weights @ stages`, in a form that XLA fuses with what follows."""
+    return sum((weights[i] * stages[i] for i in range(1, STAGES)), weights[0] * stages[0])
+
+
+def interpolation(share: Array) -> Array:
+    """(..., 8) weights on the stages for the change after a `share` of the step, to order 4."""
+    bulge = share * (1 - share)
+    return jnp.stack([share, bulge, bulge * share, bulge * share**2], axis=-1) @ _DENSE
+
+
+@eqx.filter_custom_jvp
+def differentiable(step: Step, stages: Array) -> Array:
+    """`stages`, found without derivatives, with those that their equations imply."""
+    return stages
+
+
+@differentiable.def_jvp
+def _differentiable_jvp(primals: tuple[Step, Array], tangents: Any) -> tuple[Array, Array]:
+    step, stages = primals
+    solve = lax.stop_gradient(step)._solver(None)
+
+    def fill(known: Array, i: Array) -> tuple[Array, None]:
+        _, rhs = eqx.filter_jvp(lambda s, k: s._defect(k, i), (step, stages), (tangents[0], known))
+        return known.at[i].set(solve(rhs)[0]), None
+
+    return stages, lax.scan(fill, jnp.zeros_like(stages), jnp.arange(STAGES))[0]

@@ -1,0 +1,197 @@
+"""Marches a system through a feed with error control, under `jit`, `vmap`, `grad` and `jacfwd`.
+
+Each step is first found without derivatives, by trial and rejection. Only the accepted one is then
+differentiated, at fixed length. The loop is two nested scans, so reverse mode keeps one state for
+each block of steps and the stages of one block.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+
+from bt_jax.model import Status
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.rosenbrock import STAGES, Step, System, differentiable, interpolation
+
+SMALLEST_CURVE = 1e-4
+"""Curves below this share of the feed are as accurate as one of this size."""
+
+_ATTEMPTS = 25
+_RUNGS = 8  # step lengths for each factor of two
+_FOREVER = 1e12
+
+
+class March(NamedTuple):
+    """How far a march has come, and in the end its result.
+
+    Attributes:
+        curve: The outlet at each time.
+        states: (times, size) if asked for, else (0, size).
+        flows: The system's flows, integrated up to `time`.
+        error: The largest relative error estimate of a step.
+        proposal: The length to try next.
+    """
+
+    time: Array
+    piece: Array
+    y: Array
+    proposal: Array
+    curve: Array
+    states: Array
+    flows: Array
+    error: Array
+    status: Array
+    counts: dict[str, Array]
+
+
+class _Attempt(NamedTuple):
+    length: Array
+    stages: Array
+    flows: Array
+    error: Array
+    proposal: Array
+    attempts: Array
+    cycles: Array
+
+
+def march(
+    system: System, start: Array, feed: Feed, times: Array, max_steps: int, states: bool = False
+) -> March:
+    """Step from `start` at time 0 until all `times`, in any order, are passed.
+
+    Steps end on the feed's knots, each of which is allowed one step beyond `max_steps`.
+    """
+    last = lax.stop_gradient(times.max())
+    budget = max_steps + len(feed.knots) - 1
+
+    def running(now: March) -> Array:
+        return (now.status == Status.OK) & (now.time < last) & (now.counts["steps"] < budget)
+
+    def advance(now: March) -> March:
+        return _advance(system, feed, times, now, running(now))
+
+    begin = March(
+        time=jnp.zeros(()),
+        piece=jnp.array(0),
+        y=start,
+        proposal=lax.stop_gradient(system.time_scale),
+        curve=jnp.full(times.shape, system.outlet(start)),
+        states=jnp.tile(start, (len(times) * states, 1)),
+        flows=jnp.zeros_like(system.flows(start, feed.values[0])),
+        error=jnp.zeros(()),
+        status=jnp.array(int(Status.OK)),
+        counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
+    )
+    end = _loop(running, advance, begin, budget)
+    unfinished = (end.status == Status.OK) & (end.time < last)
+    return end._replace(status=jnp.where(unfinished, Status.TOO_MANY_STEPS, end.status))
+
+
+def settle(system: System, start: Array, level: float, max_steps: int) -> March:
+    """March to the steady state that a constant feed reaches from `start`. There may be others."""
+    feed = Feed(jnp.zeros(1), jnp.full(1, level), jnp.zeros(1))
+    return march(system, start, feed, jnp.full(1, _FOREVER), max_steps)
+
+
+def _advance(system: System, feed: Feed, times: Array, now: March, running: Array) -> March:
+    """One accepted step. A lane of a batch that is not `running` stays as it is."""
+    knot = jnp.append(feed.knots[1:], 2 * times.max() + _FOREVER)[now.piece]
+    to_knot, slope = knot - now.time, feed.slopes[now.piece]
+    level = feed.values[now.piece] + slope * (now.time - feed.knots[now.piece])
+    ahead = times > now.time
+    # The outputs so far bound the curve's RMS from below.
+    known = jnp.sqrt(jnp.mean(jnp.where(ahead, 0, lax.stop_gradient(now.curve)) ** 2))
+    longest = Step(system, now.y, to_knot, level, slope)
+    proposal = jnp.minimum(now.proposal, 1.2 * (times.max() - now.time))
+    found = _search(
+        *lax.stop_gradient((longest, proposal, jnp.maximum(known, SMALLEST_CURVE))), running
+    )
+    found = jax.tree.map(lambda x: checkpoint_name(x, "found"), found)
+
+    accepted = running & (found.error <= system.tolerance)
+    on_knot = accepted & (found.length == to_knot)
+    length = jnp.where(on_knot, to_knot, jnp.where(accepted, found.length, 1.0))
+    step = Step(system, now.y, length, level, slope)
+    stages = jnp.where(accepted, differentiable(step, jnp.where(accepted, found.stages, 0)), 0)
+    weights = interpolation(jnp.clip((times - now.time) / length, 0, 2))
+    curve = system.outlet(now.y) + weights @ system.outlet(stages)
+    states = now.states
+    if len(states):
+        states = jnp.where((accepted & ahead)[:, None], now.y + weights @ stages, states)
+
+    piece = now.piece + on_knot
+    restart = system.time_scale / jnp.where(on_knot, feed.jumps[piece], 0) ** 2
+    failure = jnp.where(jnp.isfinite(found.error), Status.NOT_CONVERGED, Status.NOT_FINITE)
+    work = {"steps": accepted, "rejected": found.attempts - accepted, "cycles": found.cycles}
+    return March(
+        time=jnp.where(on_knot, knot, now.time + accepted * length),
+        piece=piece,
+        y=step.end(stages),
+        proposal=lax.stop_gradient(jnp.minimum(found.proposal, restart)),
+        curve=jnp.where(accepted & ahead, curve, now.curve),
+        states=states,
+        flows=now.flows + jnp.where(accepted, found.flows, 0),
+        error=jnp.maximum(now.error, jnp.where(running, found.error, 0)),
+        status=jnp.where(running & ~accepted, failure, now.status),
+        counts={name: count + work[name] for name, count in now.counts.items()},
+    )
+
+
+def _search(longest: Step, proposal: Array, floor: Array, running: Array) -> _Attempt:
+    """Shorten a step from `proposal` until its error is small enough, or give up."""
+    system, y = longest.system, longest.y
+
+    def attempt(before: _Attempt) -> _Attempt:
+        # On a ladder of lengths, nearby parameters take the same steps and give a smooth curve.
+        length = 2 ** (jnp.floor(_RUNGS * jnp.log2(before.proposal)) / _RUNGS)
+        on_knot = 1.05 * length >= longest.length
+        length = jnp.where(on_knot, longest.length, length)
+        step = Step(system, y, length, longest.feed, longest.slope)
+        stages, flows, cycles = step.take(floor)
+        error = system.relative_error(stages[-1], y, step.end(stages), floor)
+        factor = jnp.nan_to_num(0.85 * (system.tolerance / error) ** 0.2, nan=0.0)
+        proposal = length * jnp.clip(factor, 0.2, jnp.where(before.attempts > 0, 1, 6))
+        # A step cut short by a knot is no reason for a short one after it.
+        proposal = jnp.where(on_knot & (factor > 1), jnp.fmax(proposal, before.proposal), proposal)
+        work = before.attempts + 1, before.cycles + cycles
+        return _Attempt(length, stages, flows, error, proposal, *work)
+
+    def rejected(last: _Attempt) -> Array:
+        return running & ~(last.error <= system.tolerance) & (last.attempts < _ATTEMPTS)
+
+    stages, flows = jnp.zeros((STAGES, *y.shape)), jnp.zeros_like(system.flows(y, longest.feed))
+    error, none = jnp.full((), jnp.inf, float), jnp.array(0)
+    first = _Attempt(proposal, stages, flows, error, proposal, none, none)
+    return lax.while_loop(rejected, attempt, first)
+
+
+def _loop(
+    running: Callable[[March], Array], advance: Callable[[March], March], begin: March, budget: int
+) -> March:
+    """A `while_loop` of at most `budget` turns that reverse mode can pass."""
+
+    def repeat(body: Callable[[March], March], count: int, policy: Any) -> Callable[[March], March]:
+        def turn(now: March, _: None) -> tuple[March, None]:
+            return lax.cond(_any_lane(running(now)), body, lambda same: same, now), None
+
+        saved = jax.checkpoint(turn, policy=policy, prevent_cse=False)
+        return lambda now: lax.scan(saved, now, length=count)[0]
+
+    size = max(1, round((budget / (STAGES + 1)) ** 0.5))  # the block that needs least memory
+    block = repeat(advance, size, jax.checkpoint_policies.save_only_these_names("found"))
+    return repeat(block, -(-budget // size), None)(begin)
+
+
+@jax.custom_batching.custom_vmap
+def _any_lane(flag: Array) -> Array:
+    """Under `vmap`, one flag for all lanes, so that `cond` still skips work."""
+    return flag
+
+
+@_any_lane.def_vmap
+def _any_lane_batched(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _any_lane(flags.any()), False
