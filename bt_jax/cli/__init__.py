@@ -9,12 +9,12 @@ from bt_jax.cli.command import register
 from bt_jax.errors import BtJaxError
 
 app = typer.Typer(
-    help="Breakthrough curves of reactive porous media. Start with: bt-jax demo --out demo",
+    help="Breakthrough curves of reactive porous media.\n\nStart with: bt-jax demo --out demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in (
     demo.demo,

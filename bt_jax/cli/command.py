@@ -70,7 +70,7 @@ def _start_jax(device: Device) -> None:
     from bt_jax.io.cache import cache_folder
 
     jax.config.update("jax_enable_x64", True)
-    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder("compiled")):
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if device == Device.cpu:

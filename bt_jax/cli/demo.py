@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +16,7 @@ from bt_jax.cli.simulate import simulate
 from bt_jax.cli.sweep import sweep
 from bt_jax.cli.train import train
 
+_CASE = Path(__file__).with_name("demo.toml")
 _TRUTH = {"Da": 20.0, "Pe": 2.0}
 _NOISE = 0.002  # of the feed
 _RESULTS = ("case.toml", "curve.csv", "curves.nc", "model.npz", "measured.csv")
@@ -26,7 +26,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder to fill.")] = Path("demo"),
     force: Force = False,
 ) -> Report:
-    """Run the whole job on a generated wall, from the image to fitted parameters."""
+    """Run the whole job on a generated wall."""
     import numpy as np
 
     from bt_jax.io.results import save_table
@@ -35,7 +35,7 @@ def demo(
     for path in results:
         claim(path, force)
     out.mkdir(parents=True, exist_ok=True)
-    case.write_bytes(resources.files("bt_jax.cli").joinpath("demo.toml").read_bytes())
+    case.write_bytes(_CASE.read_bytes())
     report = Report({"truth": _TRUTH})
 
     def run(command: Callable[..., Report], *arguments: Path, **options: Any) -> Report:
@@ -53,13 +53,13 @@ def demo(
     run(flow, case, figure=out / "flow.png")
     run(simulate, case, out=curve, figure=out / "curve.png", front=out / "concentration.png")
     run(sweep, case, samples=60, out=curves, figure=out / "curves.png")
-    run(train, case, method="gp", budget=60, out=model)
+    run(train, case, method="gp", budget=60, out=model, figure=out / "surrogate.png")
 
     study = open_case(case)
     noise = np.random.default_rng(0).normal(0, _NOISE, len(study.times))
     save_table(study.times, study.model(_TRUTH, study.times) + noise, measured)
     typer.echo(f"\n{measured} is the solver's curve at {describe(_TRUTH)}, with noise.", err=True)
-    fitted = run(fit, case, measured, surrogate=model)
+    fitted = run(fit, case, measured, surrogate=model, figure=out / "fit.png")
     typer.echo(err=True)
 
     report.lines = {name: f"{fitted.lines[name]}; truly {v:g}" for name, v in _TRUTH.items()}

@@ -19,7 +19,7 @@ def flow(
     figure: Picture = None,
     force: Force = False,
 ) -> Report:
-    """Solve Stokes flow and pore diffusion: permeability and tortuosity."""
+    """Solve for the flow, permeability and tortuosity."""
     from bt_jax.flow import tortuosity
 
     vtk = vtk and vtk.with_suffix(".vti")

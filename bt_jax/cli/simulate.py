@@ -69,8 +69,8 @@ def simulate(
             },
             {
                 "Parameters": describe(parameters),
-                "Curve": f"{len(times)} times; {curve[0]:.4g} at {times[0]:g} s, "
-                f"{curve[-1]:.4g} at {times[-1]:g} s; highest {curve.max():.4g}",
+                "Curve": f"{len(times)} times up to {times[-1]:g} s; "
+                f"highest {curve.max():.4g}, last {curve[-1]:.4g}",
                 "Solver's error": f"{float(solution.error):.1e} (estimated, relative)",
             },
         )

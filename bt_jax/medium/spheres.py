@@ -52,5 +52,5 @@ def sphere_packing(
         distance = sum((x - c) ** 2 for x, c in zip(np.ogrid[box], centre, strict=True))
         filled = (distance <= radius**2) & (phases[box] == Phase.PORE.value)
         phases[box][filled] = phase
-        pores -= np.count_nonzero(filled)
+        pores -= int(filled.sum())
     return Medium(phases, voxel_size, axis)

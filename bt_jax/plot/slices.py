@@ -55,12 +55,14 @@ def plot_front(medium: Medium, times: Sequence[float], fields: np.ndarray) -> Fi
     """The concentration in one slice along the flow, at each of `times`."""
     columns = min(3, len(times))
     rows = -(-len(times) // columns)
-    size = (_PANEL * columns + 1, _PANEL * rows)
+    normal = _planes(medium)[0]
+    aspect = medium.shape[3 - normal - medium.axis] / medium.shape[medium.axis]
+    size = (_PANEL * columns + 1, (_PANEL * min(max(aspect, 0.4), 1.2) + 0.3) * rows)
     figure, grid = panels(rows, columns, size, squeeze=False, sharex=True, sharey=True)
     top = max(1.0, np.nanmax(fields))
     for axes, time, field in zip(grid.flat, times, fields, strict=False):
         axes.set_facecolor(_COLOURS["inert"])
-        shown = _show(axes, medium, field, _planes(medium)[0], cmap="magma", vmin=0, vmax=top)
+        shown = _show(axes, medium, field, normal, cmap="magma", vmin=0, vmax=top)
         axes.set_title(f"t = {time:.3g} s", fontsize="medium")
         axes.label_outer()
     for axes in grid.flat[len(times) :]:

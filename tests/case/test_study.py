@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from bt_jax import Flow, InputError, Phase, load_case
+from bt_jax.io import flows, images
+
+MEDIUM = '[medium]\nimage = "scan.npy"\nvoxel_size = 1e-6\npore = 0\ninert = 1\n'
+TRANSPORT = '[flow]\nvelocity = 1\n[transport]\nreaction = "linear"\n'
+
+
+@pytest.fixture
+def case(tmp_path):
+    """Loads a case from its text, beside a scan of a slit."""
+    scan = np.zeros((8, 6, 4), np.uint8)
+    scan[:, :2] = 1
+    np.save(tmp_path / "scan.npy", scan)
+
+    def load(text, **options):
+        (tmp_path / "case.toml").write_text(text)
+        return load_case(tmp_path / "case.toml", **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (MEDIUM + "voxelsize = 1", "medium: Unknown key 'voxelsize'. Did you mean 'voxel_size'"),
+        ("[paramters]", "Did you mean 'parameters'"),
+        ('[medium]\nimage = "a"\npore = 0', "medium.voxel_size: This key is missing"),
+        ("[medium]\nvoxel_size = 1", "either `image` or"),
+        (MEDIUM + 'washcoat = "grey"', "medium.washcoat: Give a number"),
+        ('[transport]\nreaction = "linaer"', "'linear' or 'inhibited'"),
+        ("[flow]\nvelocity = -1", "flow.velocity: .* greater than 0"),
+        ('[parameters]\nDa = "1"', "parameters.Da: .* number"),
+        ("[parameters]\nDa = nan", "finite"),
+        ("[ranges]\nDa = [2, 1]", "ranges.Da: .* low below high"),
+        ("[times]\nstart = 1\nstop = 2", "`count`"),
+        ("[times]\nvalues = [2, 1]", "must rise"),
+        ("[feed]\npulse = 1\nwashout = true", "only one"),
+        ("[medium", "not valid TOML"),
+    ],
+)
+def test_a_faulty_file_names_the_key(case, text, cause):
+    with pytest.raises(InputError, match=cause):
+        case(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "part", "cause"),
+    [
+        (MEDIUM, "times", r"\[times\]"),
+        (MEDIUM, "ranges", r"\[ranges\]"),
+        (MEDIUM, "model", r"\[transport\]"),
+        (MEDIUM + '[transport]\nreaction = "linear"', "model", "velocity"),
+        (MEDIUM + TRANSPORT + "[parameters]\npe = 1", "model", "Did you mean 'Pe'"),
+        (MEDIUM + TRANSPORT + "[parameters]\nPe = 1\n[ranges]\nPee = [1, 2]", "model", "'Pe'"),
+        (MEDIUM + "axis = 1", "flow", "along axis 0 or 2"),
+    ],
+)
+def test_a_part_asks_for_what_it_lacks(case, text, part, cause):
+    study = case(text)
+    with pytest.raises(InputError, match=cause):
+        getattr(study, part)
+
+
+def test_the_steps_prepare_the_medium_in_order(case):
+    steps = (
+        "crop = [[0, 4], [0, 6], [0, 4]]\ncoarsen = 2\nrefine = 4\ncoat = 0.25\nbuffers = [1, 3]"
+    )
+    study = case(MEDIUM + steps)
+    shapes = [medium.shape for _, medium in study.stages()]
+    assert shapes == [(4, 6, 4), (2, 3, 2), (8, 12, 8), (8, 12, 8), (12, 12, 8)]
+    assert study.medium.voxel_size == 0.5e-6
+    assert (study.medium.phases[1:9, 4:7] == Phase.WASHCOAT).all()
+
+
+def test_a_job_too_large_is_refused_before_the_image_is_decoded(case, monkeypatch):
+    huge = images.Image((20_000,) * 3, lambda box: pytest.fail("decoded"))
+    monkeypatch.setattr(images, "_mapped", lambda values: huge)
+    with pytest.raises(InputError, match=r"at least .* GB .* `crop`"):
+        _ = case(MEDIUM).medium
+
+
+def test_a_flow_is_reused_until_the_image_or_a_setting_changes(case, tmp_path, monkeypatch):
+    solved = []
+
+    def solve(medium, sides):
+        solved.append(sides)
+        return Flow(medium, tuple(np.random.default_rng(len(solved)).random((3, 2))), len(solved))
+
+    monkeypatch.setattr(flows, "solve_flow", solve)
+    cache = tmp_path / "cache"
+    first, again = (case(MEDIUM + extra, cache=cache).flow for extra in ("", TRANSPORT))
+    assert len(solved) == 1 and np.array_equal(first.velocities, again.velocities)
+    next(cache.iterdir()).write_text("damaged")
+    for count, extra in enumerate(["", "axis = 2", '[flow]\nsides = "wall"'], start=2):
+        assert case(MEDIUM + extra, cache=cache).flow.permeability == count
+    np.save(tmp_path / "scan.npy", np.zeros((8, 6, 4)))
+    assert case(MEDIUM, cache=cache).flow.permeability == 5

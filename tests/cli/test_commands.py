@@ -1,0 +1,168 @@
+"""The commands as a user types them, on the demo's wall cut down to a few hundred voxels."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import bt_jax
+from bt_jax.cli import demo, main
+from bt_jax.io import flows
+
+FULL_SHAPE, SMALL_SHAPE = "40, 32, 32", "10, 8, 8"
+BOX = '[medium]\nimage = "box.npy"\nvoxel_size = 1e-6\npore = 0\ninert = 1\n'
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_cache():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BT_JAX_CACHE", "off")
+        yield
+
+
+def run(*words):
+    """The one JSON object that a command prints."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, pytest.raises(SystemExit) as ended:
+        main([*map(str, words), "--json"])
+    assert ended.value.code == 0
+    return json.loads(out.getvalue())
+
+
+def refusal(*words):
+    """The message with which a command fails."""
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, words)))
+    assert ended.value.code.startswith("Error: ")
+    return ended.value.code
+
+
+def python(code, **environment):
+    options = {"capture_output": True, "text": True, "check": True}
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | environment, **options)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The demo's folder and its report."""
+    folder = tmp_path_factory.mktemp("job")
+    (folder / "small.toml").write_text(demo._CASE.read_text().replace(FULL_SHAPE, SMALL_SHAPE))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demo, "_CASE", folder / "small.toml")
+        return folder, run("demo", "--out", folder)
+
+
+def test_the_demo_recovers_its_parameters_and_leaves_its_pictures(job):
+    folder, report = job
+    for name, truth in report["truth"].items():
+        found = report["fit"]["parameters"][name]
+        assert found["identifiable"]
+        assert abs(found["value"] - truth) < 3 * found["standard_error"] < 0.1 * truth
+    pictures = {path.stem for path in folder.glob("*.png")}
+    assert pictures >= {"medium", "flow", "concentration", "curves", "fit"}
+    assert "--force" in refusal("demo", "--out", folder)
+
+
+def test_solver_sweep_and_surrogate_agree(job):
+    folder, _ = job
+    swept = bt_jax.load_curves(folder / "curves.nc")
+    settings = [f"--set={name}={values[3]}" for name, values in swept.points.items()]
+    solved = run("simulate", folder / "case.toml", *settings, "--out", folder / "one.nc")
+    assert abs(solved["mass_balance_error"]) < 1e-8
+    assert np.array_equal(bt_jax.load_curves(folder / "one.nc").curves, [solved["curve"]])
+    np.testing.assert_allclose(swept.curves[3], solved["curve"], atol=2e-5)
+    predicted = run("predict", folder / "model.npz", *settings)
+    np.testing.assert_allclose(predicted["curve"], solved["curve"], atol=1e-3)
+
+
+def test_the_table_holds_the_curve_and_is_not_replaced_unasked(job):
+    folder, report = job
+    table = np.loadtxt(folder / "curve.csv", delimiter=",", skiprows=1)
+    assert table.T.tolist() == [report["simulate"]["times"], report["simulate"]["curve"]]
+    assert "--force" in refusal("simulate", folder / "case.toml", "--out", folder / "curve.csv")
+
+
+def test_a_case_may_first_be_used_under_jit(job):
+    folder, report = job
+    case = bt_jax.load_case(folder / "case.toml")
+    jax.eval_shape(lambda Da: case.model({"Da": Da}, case.times), 1.0)
+    np.testing.assert_allclose(case.model({}, case.times), report["simulate"]["curve"], atol=1e-12)
+
+
+def test_fields_are_exported_for_paraview(job):
+    folder, _ = job
+    run("simulate", folder / "case.toml", "--vtk", folder / "c.pvd")
+    last = re.findall(r'file="(.*?)"', (folder / "c.pvd").read_text())[-1]
+    header, body = (folder / last).read_bytes().split(b'encoding="raw">\n_')
+    assert b'WholeExtent="0 10 0 8 0 8"' in header
+    # Each array follows its length in 8 bytes, with x running fastest.
+    phases = np.frombuffer(body, np.uint8, 640, offset=8).reshape(10, 8, 8, order="F")
+    field = np.frombuffer(body, np.float32, 640, offset=656).reshape(10, 8, 8, order="F")
+    assert np.array_equal(phases, bt_jax.load_case(folder / "case.toml").medium.phases)
+    assert np.isnan(field[phases == 1]).all() and 0.1 < np.nanmean(field) < 1
+
+
+def test_an_unconverged_solve_is_an_error(job, monkeypatch):
+    monkeypatch.setattr(flows, "solve_flow", partial(bt_jax.solve_flow, max_iterations=2))
+    assert "converge" in refusal("flow", job[0] / "case.toml")
+
+
+def test_the_readme_runs(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
+        exec(block.replace(FULL_SHAPE, SMALL_SHAPE), names)
+    assert names["fit"].values == pytest.approx({"Da": 20, "Pe": 2}, rel=0.05)
+
+
+def test_a_blocked_image_can_be_inspected_but_not_solved(tmp_path):
+    box, case = np.zeros((8, 8, 8)), tmp_path / "case.toml"
+    box[4] = 1
+    np.save(tmp_path / "box.npy", box)
+    case.write_text(BOX)
+    found = run("inspect", case)
+    assert (found["porosity"], found["connected_porosity"]) == (7 / 8, 0)
+    assert "along axis 1 or 2" in refusal("flow", case)
+    case.write_text(BOX + "axsi = 1")
+    assert "Did you mean 'axis'" in refusal("flow", case)
+    assert "no file" in refusal("flow", tmp_path / "absent.toml")
+
+
+def test_a_single_open_slice_has_plug_flow(tmp_path):
+    np.save(tmp_path / "box.npy", np.zeros((4, 3)))
+    (tmp_path / "case.toml").write_text(BOX)
+    found = run("flow", tmp_path / "case.toml", "--figure", tmp_path / "flow.png")
+    assert found["permeability"] is None
+    assert found["tortuosity"] == pytest.approx(1, abs=1e-12)
+
+
+def test_help_imports_no_numerical_library():
+    shown = python(
+        "import sys; from bt_jax.cli import app\n"
+        "for words in ['--help'], ['fit', '--help']: app(words, standalone_mode=False)\n"
+        "assert not {'jax', 'numpy', 'matplotlib', 'pydantic'} & set(sys.modules)"
+    )
+    assert "simulate" in shown.stdout
+
+
+def test_a_second_run_compiles_nothing(job, tmp_path):
+    words = ["predict", str(job[0] / "model.npz"), "--set=Da=9"]
+    stored = []
+    for value in (2, 3):
+        command = [*words, f"--set=Pe={value}"]
+        python(f"from bt_jax.cli import main; main({command})", BT_JAX_CACHE=str(tmp_path))
+        stored.append({path: path.stat().st_mtime_ns for path in tmp_path.glob("compiled/*")})
+    assert stored[0] and stored[0] == stored[1]
+
+
+def test_every_public_name_loads():
+    assert all(getattr(bt_jax, name).__doc__ for name in bt_jax.__all__)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from bt_jax import InputError, Medium, Phase, add_buffers, coarsen, coat, refine, sphere_packing
+
+PACKING = sphere_packing((9, 10, 11), voxel_size=2e-6, diameter=4, porosity=0.6, axis=1)
+
+
+def test_refining_keeps_the_geometry_and_coarsening_undoes_it():
+    fine = refine(PACKING, 2)
+    assert fine.shape == (18, 20, 22)
+    assert (fine.length, fine.connected_porosity) == (PACKING.length, PACKING.connected_porosity)
+    assert coarsen(fine, 2) == PACKING
+
+
+def test_coarsening_favours_no_phase():
+    noise = Medium(np.random.default_rng(0).integers(2, size=(41, 40, 40)), 1)
+    coarse = coarsen(noise, 2)  # over a quarter of the blocks are ties
+    assert coarse.shape == (20, 20, 20)
+    assert coarse.porosity == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_slice_stays_a_slice():
+    plane = Medium(np.zeros((4, 6)), 1)
+    assert (refine(plane, 2).shape, coarsen(plane, 2).shape) == ((8, 12, 1), (2, 3, 1))
+
+
+def test_buffers_are_open_and_lie_along_the_flow():
+    padded = add_buffers(PACKING, 2, 3).phases
+    assert np.array_equal(padded[:, 2:-3], PACKING.phases)
+    assert not padded[:, :2].any() and not padded[:, -3:].any()
+
+
+def test_a_coat_meets_its_loading_from_the_wall_outward():
+    phases = np.zeros((10, 10, 10))
+    phases[:, 0] = Phase.INERT
+    coated = coat(Medium(phases, 1), 0.25).phases
+    assert (coated == Phase.WASHCOAT).mean((0, 2)).tolist() == [0, 1, 1, 0.5, 0, 0, 0, 0, 0, 0]
+    with pytest.raises(InputError, match="below the porosity"):
+        coat(Medium(phases, 1), 0.9)
