@@ -13,7 +13,7 @@ _PUBLIC = {
     "flow": ["Flow", "solve_flow", "tortuosity"],
     "transport": ["ColumnModel", "Feed", "PoreModel"],
     "surrogates": ["Surrogate", "train", "train_on_curves"],
-    "inverse": ["Fit", "Measurement", "fit", "fit_jointly"],
+    "inverse": ["Fit", "Measurement", "fit", "fit_jointly", "sample_posterior"],
     "io.images": ["read_image"],
     "io.results": ["Curves", "load_curves"],
     "io.surrogates": ["load", "save"],

@@ -1,16 +1,15 @@
 """The tables of a case file."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
+from bt_jax.case.curves import ColumnTable, FeedTable, FitTable, MeasurementTable
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
 from bt_jax.errors import InputError
-from bt_jax.transport.feed import Feed
 
 
 class FlowTable(Table):
@@ -29,30 +28,6 @@ class TransportTable(Table):
     tolerance: float | None = Field(default=None, gt=0, lt=1)
 
 
-class FeedTable(Table):
-    """[feed]. An empty table is a step."""
-
-    pulse: PositiveFloat | None = None
-    washout: bool = False
-    table: str | None = None
-
-    @validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(map(bool, (self.pulse, self.washout, self.table))) > 1:
-            raise InputError("Give only one of `pulse`, `washout` and `table`.")
-        return self
-
-    def build(self, folder: Path) -> Feed:
-        """The feed, with a table's path taken from `folder`."""
-        if self.table:
-            from bt_jax.io.tables import read_curve
-
-            return Feed.table(*read_curve(folder / self.table))
-        if self.pulse:
-            return Feed.pulse(self.pulse)
-        return Feed.washout() if self.washout else Feed.step()
-
-
 class TimesTable(Table):
     """[times], in seconds."""
 
@@ -60,7 +35,7 @@ class TimesTable(Table):
     stop: PositiveFloat = 0.0
     count: PositiveInt = 0
     spacing: Literal["linear", "log"] = "linear"
-    values: list[NonNegativeFloat] = []
+    values: list[NonNegativeFloat] = Field(default_factory=list)
 
     @validator(mode="after")
     def _rising(self) -> Self:
@@ -92,7 +67,16 @@ class CaseFile(Table):
     medium: MediumTable | None = None
     flow: FlowTable = Field(default_factory=FlowTable)
     transport: TransportTable | None = None
+    column: ColumnTable | None = None
     feed: FeedTable = Field(default_factory=FeedTable)
-    parameters: dict[str, float] = {}
-    ranges: dict[str, Annotated[list[float], AfterValidator(_range)]] = {}
+    parameters: dict[str, float] = Field(default_factory=dict)
+    ranges: dict[str, Annotated[list[float], AfterValidator(_range)]] = Field(default_factory=dict)
     times: TimesTable | None = None
+    fit: FitTable = Field(default_factory=FitTable)
+    measurements: list[MeasurementTable] = Field(default_factory=list)
+
+    @validator(mode="after")
+    def _one_model(self) -> Self:
+        if self.column and (others := self.stated("medium", "flow", "transport")):
+            raise InputError(f"[column] takes the place of [{others[0]}]. Keep one of them.")
+        return self

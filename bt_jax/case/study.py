@@ -13,11 +13,12 @@ from bt_jax.case.memory import require_memory
 from bt_jax.case.schema import CaseFile
 from bt_jax.errors import InputError
 from bt_jax.flow import Flow
+from bt_jax.inverse import CORRECTIONS
 from bt_jax.io.files import reading
 from bt_jax.io.flows import cached_flow
 from bt_jax.medium import Medium, refine
 from bt_jax.model import Model, require_x64
-from bt_jax.transport import PoreModel
+from bt_jax.transport import ColumnModel, PoreModel
 
 T = TypeVar("T")
 
@@ -68,7 +69,7 @@ class Case:
     def flow(self) -> Flow:
         """Stokes flow through the medium."""
         require_x64()
-        require_memory("Solving", self.medium.phases.size, np.count_nonzero(self.medium.flowing))
+        require_memory("Solving", self.medium.phases.size, self.medium.flowing.sum())
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
             return cached_flow(self.medium, self.tables.flow.sides, self.cache)
 
@@ -77,8 +78,8 @@ class Case:
         """What maps parameters and times to this case's curve."""
         require_x64()
         with jax.core.eval_context():
-            model = self._pore_model()
-            for name, ends in self.tables.ranges.items():
+            model = self._column_model() or self._pore_model()
+            for name, ends in _physical(self.tables.ranges).items():
                 for end in ends:
                     model.admit({name: end}, [0.0])
         return model
@@ -90,18 +91,20 @@ class Case:
         flow = self.tables.flow.model_dump(include={"velocity"}, exclude_none=True)
         if flow.keys() & self.tables.parameters.keys():
             raise InputError(f"{self.path} states velocity twice. Keep the one in [flow].")
-        return middles | flow | self.tables.parameters
+        return _physical(middles | flow | self.tables.parameters)
 
     @property
     def unstated(self) -> list[str]:
         """The parameters that have a range but no value."""
         stated = [*self.tables.parameters, *self.tables.flow.stated("velocity")]
-        return [name for name in self.tables.ranges if name not in stated]
+        return [name for name in _physical(self.tables.ranges) if name not in stated]
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """What `sweep`, `train` and `fit` vary."""
-        ranges = self.need(self.tables.ranges or None, "a [ranges] table, such as Da = [0.1, 10]")
+        """The ranges of the model's parameters, which `sweep` and `train` vary."""
+        ranges = self.need(
+            _physical(self.tables.ranges) or None, "a [ranges] table, such as Da = [0.1, 10]"
+        )
         return {name: (low, high) for name, (low, high) in ranges.items()}
 
     @property
@@ -115,11 +118,22 @@ class Case:
             raise InputError(f"This needs {what}. Add that to {self.path}.")
         return value
 
+    def _column_model(self) -> Model | None:
+        if not self.tables.column:
+            return None
+        feed = self.tables.feed.build(self.path.parent)
+        return ColumnModel(parameters=self.parameters, feed=feed, **self.tables.column.model_dump())
+
     def _pore_model(self) -> Model:
-        self.need(self.tables.medium, "a [medium] table")
+        self.need(self.tables.medium, "a [medium] or a [column] table")
         transport = self.need(self.tables.transport, 'a [transport] table with reaction = "linear"')
         self.need(self.parameters.get("velocity"), "the superficial `velocity` in [flow]")
         feed = self.tables.feed.build(self.path.parent)
-        cells = np.count_nonzero(self.medium.reachable(transport.inlet))
+        cells = self.medium.reachable(transport.inlet).sum()
         require_memory("Solving", self.medium.phases.size, cells)
         return PoreModel(self.flow, parameters=self.parameters, feed=feed, **transport.model_dump())
+
+
+def _physical(by_name: dict[str, T]) -> dict[str, T]:
+    """Without the instrument's corrections, which only `fit` knows."""
+    return {name: value for name, value in by_name.items() if name not in CORRECTIONS}

@@ -1,35 +1,173 @@
 """`bt-jax fit`."""
 
+import contextlib
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, open_case
+from bt_jax.cli.options import CaseFile, Picture, Seed, describe, open_case, picture_option
 from bt_jax.cli.progress import Display
+from bt_jax.errors import InputError
 
-_FIELDS = ("value", "standard_error", "interval", "identifiable")
+if TYPE_CHECKING:
+    from bt_jax.inverse import Estimate, Fit, Posterior
+
+_UNITS = {"diffusivity": "m²/s", "rate_constant": "1/s"}
+_VERDICTS = {
+    "confirmed": "the full model confirms its optimum",
+    "corrected": "its error matters against the noise, so the fit was finished on the full model",
+}
+
+
+def _reader_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Reading the measured file")
 
 
 def fit(
     case: CaseFile,
-    measured: Annotated[Path, typer.Argument(help="The measured curve.")],
+    measured: Annotated[
+        Path | None, typer.Argument(help="The measured curve, unless the case lists them.")
+    ] = None,
     surrogate: Annotated[Path | None, typer.Option(help="Fit through this surrogate.")] = None,
+    figure: Picture = None,
+    posterior: Annotated[
+        int, typer.Option(min=0, metavar="DRAWS", help="Sample 4 NUTS chains of this length.")
+    ] = 0,
+    corner: Annotated[Path | None, picture_option("the posterior")] = None,
+    seed: Seed = 0,
+    time_column: Annotated[str | None, _reader_option("A heading, or a position from 1.")] = None,
+    concentration_column: Annotated[str | None, _reader_option("A heading or a position.")] = None,
+    time_unit: Annotated[
+        str | None, _reader_option("ms, s, min, h, d, pore-volumes, as-is.")
+    ] = None,
+    time_zero: Annotated[
+        str | None, _reader_option("When the feed started: a time, first, or a note's text.")
+    ] = None,
+    feed_concentration: Annotated[float | None, _reader_option("In the file's unit.")] = None,
 ) -> Report:
-    """Identify the parameters in the case's [ranges] from a measured curve."""
-    from bt_jax import inverse
-    from bt_jax.io.surrogates import load
-    from bt_jax.io.tables import read_curve
+    """Identify the parameters in the case's [ranges] from measured curves.
 
-    study, (times, values) = open_case(case), read_curve(measured)
-    quick = load(surrogate) if surrogate else None
+    The case's [fit] table takes these reading options and more, and the noise and weighting.
+    """
+    from bt_jax import inverse
+    from bt_jax.case.measurements import load_measurements
+    from bt_jax.inverse.posterior import require_blackjax
+
+    posterior = posterior or (1000 if corner else 0)
+    if posterior:
+        require_blackjax()
+    study = open_case(case)
+    ranges = study.need(study.tables.ranges or None, "a [ranges] table, such as Da = [0.1, 10]")
+    start = {
+        name: value
+        for name, value in study.tables.parameters.items()
+        if name in ranges and ranges[name][0] <= value <= ranges[name][1]
+    }
+    reading = {
+        "time_column": _maybe(int, time_column),
+        "concentration_column": _maybe(int, concentration_column),
+        "time_unit": time_unit,
+        "time_zero": _maybe(float, time_zero),
+        "feed_concentration": feed_concentration,
+    }
     with Display() as display:
         with display.doing("Preparing the model"):
-            model = study.model
-        found = inverse.fit(model, times, values, study.ranges, surrogate=quick, progress=display)
-    estimates = found.parameters.items()
-    return Report(
-        {"parameters": {name: {f: getattr(e, f) for f in _FIELDS} for name, e in estimates}},
-        {name: str(estimate) for name, estimate in estimates},
+            stated = {key: value for key, value in reading.items() if value is not None}
+            curves, notes = load_measurements(study, measured, surrogate, **stated)
+        found = inverse.fit_jointly(
+            curves,
+            {name: (low, high) for name, (low, high) in ranges.items()},
+            start,
+            starts=study.tables.fit.starts,
+            progress=display,
+        )
+        held = {name: float(x) for name, x in study.model.parameters.items() if name not in ranges}
+        report = _report(found, held, notes)
+        if figure:
+            from bt_jax.plot.figures import save
+            from bt_jax.plot.fit import plot_fit
+
+            save(plot_fit(found, "Time" if study.tables.column else "Time (s)"), figure)
+            report.wrote(figure)
+        if posterior and not study.tables.column and found.surrogate != "confirmed":
+            typer.echo(str(report), err=True)
+            raise InputError(
+                "A posterior would take some 100,000 calls of the pore solver. Give a --surrogate "
+                "whose error is far below the noise."
+            )
+        if posterior:
+            sampled = inverse.sample_posterior(found, posterior, seed=seed, progress=display)
+            _add_posterior(report, sampled, corner)
+    return report
+
+
+def _maybe(kind: type, text: str | None) -> Any:
+    """`text` as a number of that kind, if it is one."""
+    with contextlib.suppress(TypeError, ValueError):
+        return kind(text)
+    return text
+
+
+def _fields(estimates: dict[str, "Estimate"]) -> dict[str, Any]:
+    return {name: asdict(e) | {"identifiable": e.identifiable} for name, e in estimates.items()}
+
+
+def _report(found: "Fit", held: dict[str, float], reader_notes: list[str]) -> Report:
+    names = list(found.parameters)
+    lines = {name: str(estimate) for name, estimate in found.parameters.items()}
+    lines |= {f"{name}, {_UNITS[name]}": str(e) for name, e in found.derived.items()}
+    if held:
+        lines["Held"] = describe(held)
+    pairs = [(found.correlation[i, j], names[j], b) for i, b in enumerate(names) for j in range(i)]
+    if pairs:
+        strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:3]
+        lines["Correlation"] = "; ".join(f"{a} and {b} {r:+.2f}" for r, a, b in strongest)
+    noise = "as stated" if found.noise is None else f"estimated as {found.noise:.3g}"
+    lines["Residuals"] = f"RMS {found.rms_residual:.3g} of the feed; noise {noise}"
+    if found.surrogate:
+        lines["Surrogate"] = _VERDICTS[found.surrogate]
+    notes = found.notes + reader_notes
+    lines |= {f"Note {number}": note for number, note in enumerate(notes, start=1)}
+    curves = [
+        {"name": m.name, "times": m.times, "measured": m.values, "fitted": curve}
+        for m, curve in zip(found.problem.measurements, found.curves, strict=True)
+    ]
+    plain = ("correlation", "rms_residual", "sum_of_squares", "noise", "surrogate", "evaluations")
+    data = {"parameters": _fields(found.parameters), "derived": _fields(found.derived)}
+    more = {key: getattr(found, key) for key in plain}
+    return Report(data | more | {"held": held, "notes": notes, "curves": curves}, lines)
+
+
+def _add_posterior(report: Report, posterior: "Posterior", corner: Path | None) -> None:
+    summary = {}
+    for name in posterior.samples:
+        low, median, high = posterior.quantiles(name)
+        r_hat, effective = posterior.r_hat[name], posterior.effective_samples[name]
+        summary[name] = {
+            "median": median,
+            "interval": [low, high],
+            "r_hat": r_hat,
+            "effective_samples": effective,
+        }
+        report.lines[f"Posterior {name}"] = (
+            f"{median:.5g} (95 %: {low:.5g} to {high:.5g}); "
+            f"R-hat {r_hat:.3f}, {effective:.0f} effective samples"
+        )
+    verdict = (
+        "converged" if posterior.converged else "NOT converged: draw more, or narrow the ranges"
     )
+    report.lines["Chains"] = f"{verdict}; {posterior.divergences} divergences"
+    report.data["posterior"] = {
+        "parameters": summary,
+        "divergences": posterior.divergences,
+        "converged": posterior.converged,
+    }
+    if corner:
+        from bt_jax.plot.figures import save
+        from bt_jax.plot.fit import plot_corner
+
+        save(plot_corner(posterior), corner)
+        report.wrote(corner)

@@ -1,0 +1,117 @@
+"""The posterior of a fit's parameters, sampled by NUTS."""
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import expit, logit
+
+from bt_jax.errors import InputError
+from bt_jax.inverse.fitting import Fit
+from bt_jax.inverse.problem import Problem
+from bt_jax.model import Progress, silent
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Draws of each parameter, (chains, draws), with the evidence that the chains have mixed."""
+
+    samples: dict[str, np.ndarray]
+    r_hat: dict[str, float]
+    effective_samples: dict[str, float]
+    divergences: int
+
+    @property
+    def converged(self) -> bool:
+        """R-hat under 1.01, 400 effective samples, and at most one divergence in 1,000 draws."""
+        draws = next(iter(self.samples.values())).size
+        mixed = all(self.r_hat[n] < 1.01 and self.effective_samples[n] >= 400 for n in self.samples)
+        return mixed and self.divergences <= draws / 1000
+
+    def quantiles(self, name: str) -> list[float]:
+        """The 2.5, 50 and 97.5 % points."""
+        return np.quantile(self.samples[name], [0.025, 0.5, 0.975]).tolist()
+
+
+def require_blackjax() -> ModuleType:
+    """The sampler's library, or an error that says how to install it."""
+    try:
+        import blackjax
+    except ImportError:
+        raise InputError("A posterior needs blackjax: pip install 'bt-jax[posterior]'.") from None
+    return blackjax
+
+
+def sample_posterior(
+    fit: Fit,
+    draws: int = 1000,
+    *,
+    chains: int = 4,
+    warmup: int = 400,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Posterior:
+    """Sample with Gaussian noise and a prior that is uniform over the ranges.
+
+    The prior is uniform in the logarithm where a range is positive. A noise level that was not
+    given is integrated out under the prior 1/σ. The model is the fit's: a confirmed surrogate's if
+    there is one. Sampling takes some 100,000 gradients, which is too many for the pore solver.
+    """
+    blackjax = require_blackjax()
+    if chains < 2 or min(draws, warmup) < 20:
+        raise InputError("A posterior needs at least 2 chains, of 20 draws and 20 warm-up steps.")
+    problem = fit.problem
+    # Sample in logits, whitened by the fit's covariance, so that warm-up starts near its goal.
+    point = np.clip(fit.point, 1e-4, 1 - 1e-4)
+    errors = np.array([estimate.standard_error for estimate in fit.parameters.values()])
+    spread = np.clip(errors / problem.slopes_at(point) / (point * (1 - point)), 1e-12, 1.0)
+    correlation = 0.999 * fit.correlation + 0.001 * np.eye(point.size)
+    scale = spread[:, None] * np.linalg.cholesky(correlation)
+    runs: list[tuple[np.ndarray, np.ndarray]] = []
+    for key in jax.random.split(jax.random.key(seed), chains):
+        progress("Sampling chains", len(runs), chains)
+        runs.append(jax.device_get(_chain(problem, logit(point), scale, key, warmup, draws)))
+    progress("Sampling chains", chains, chains)
+    logits, divergent = (np.array(part) for part in zip(*runs, strict=True))
+
+    halves = logits[:, : draws // 2 * 2].reshape(2 * chains, draws // 2, -1)  # shows drift too
+    r_hat = blackjax.diagnostics.potential_scale_reduction(halves)
+    effective = blackjax.diagnostics.effective_sample_size(halves)
+    values = np.moveaxis(problem.values_at(expit(logits)), -1, 0)
+    return Posterior(
+        samples=dict(zip(problem.names, values, strict=True)),
+        r_hat=dict(zip(problem.names, np.ravel(r_hat).tolist(), strict=True)),
+        effective_samples=dict(zip(problem.names, np.ravel(effective).tolist(), strict=True)),
+        divergences=int(divergent.sum()),
+    )
+
+
+@eqx.filter_jit
+def _chain(
+    problem: Problem, centre: Array, scale: Array, key: Array, warmup: int, draws: int
+) -> tuple[Array, Array]:
+    """One chain's logits, and which of its steps diverged."""
+    blackjax = require_blackjax()
+
+    def log_density(position: Array) -> Array:
+        logits = centre + scale @ position
+        residuals, _ = problem.residuals(jax.nn.sigmoid(logits))
+        cost = residuals @ residuals
+        misfit = cost if problem.noise_known else residuals.size * jnp.log(cost)
+        return jnp.sum(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits)) - misfit / 2
+
+    def step(state: Any, key: Array) -> tuple[Any, tuple[Array, Array]]:
+        state, info = blackjax.nuts(log_density, **tuned).step(key, state)
+        return state, (centre + scale @ state.position, info.is_divergent)
+
+    start_key, warm_key, draw_key = jax.random.split(key, 3)
+    adaptation = blackjax.window_adaptation(
+        blackjax.nuts, log_density, is_mass_matrix_diagonal=False, target_acceptance_rate=0.9
+    )
+    (state, tuned), _ = adaptation.run(warm_key, jax.random.normal(start_key, centre.shape), warmup)
+    return jax.lax.scan(step, state, jax.random.split(draw_key, draws))[1]
