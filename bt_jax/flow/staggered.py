@@ -87,7 +87,9 @@ class Staggered(eqx.Module):
         along, *across = (np.moveaxis(faces[other], axis, 0) for other in _flow_first(axis))
         _, width, depth = self.grid.shape
         padded = [np.pad(part[:, :width, :depth], [(0, 1), (0, 0), (0, 0)]) for part in across]
-        return jax.device_put(tuple(self.grid.gather(part).astype(float) for part in (along, *padded)))
+        return jax.device_put(
+            tuple(self.grid.gather(part).astype(float) for part in (along, *padded))
+        )
 
     def scatter(self, velocity: Blocks, axis: int) -> tuple[np.ndarray, ...]:
         """The inverse of `gather`."""
@@ -101,7 +103,9 @@ class Staggered(eqx.Module):
         return tuple(faces[other] for other in range(3))
 
     def _beside(self, values: Array, direction: int) -> Array:
-        return jnp.where(self.grid.linked[direction], take(values, self.grid.neighbours[direction]), 0)
+        return jnp.where(
+            self.grid.linked[direction], take(values, self.grid.neighbours[direction]), 0
+        )
 
 
 def _flow_first(axis: int) -> list[int]:

@@ -15,8 +15,6 @@ from bt_jax.numerics import Stencil
 from bt_jax.numerics.grid import take
 
 SIDES = ("symmetric", "wall")
-import os
-MOB=int(os.environ.get("MOB",1)); CI=float(os.environ.get("CI",1)); CD=float(os.environ.get("CD",1))
 
 
 def solve_flow(
@@ -50,15 +48,13 @@ def _stokes(
     """The velocities under a unit mean pressure gradient, the permeability and the iterations."""
     volumes, rows = _viscosity(cells, walls)
     cycles = [multigrid(Stencil(cells.grid, *row)) for row in rows]
-    # The pressure's Schur complement is the identity within a pore, and Darcy's law across many.
-    m = tuple(map(v_cycle, cycles, volumes))
-    for _ in range(MOB-1):
-        m = mix((1.,1.), m, tuple(map(v_cycle, cycles, mix((1.,-1.),volumes,_balance(cells,rows,(*m,0*m[0]))[:3]))))
-    darcy = Darcy(cells, m)
+    # The pressure's Schur complement is near the identity within a pore. Across many it follows
+    # Darcy's law, with the velocity that a unit force drives as the mobility.
+    darcy = Darcy(cells, tuple(map(v_cycle, cycles, volumes)))
 
     def precondition(residual: Blocks) -> Blocks:
         *velocity, pressure = map(v_cycle, (*cycles, darcy.cycle), residual)
-        return *velocity, *mix((CI, CD), residual[3:], (pressure,))
+        return *velocity, *mix((0.5, 1.0), residual[3:], (pressure,))
 
     def apply(x: Blocks) -> Blocks:
         return _balance(cells, rows, x)
