@@ -70,7 +70,11 @@ def estimates(search: Search, best: Trial) -> dict[str, Estimate]:
             ends[:, i] = [_profile_end(search, best, i, edge) for edge in (0.0, 1.0)]
             search.progress("Finding intervals", i + 1, values.size)
     low, high = problem.values_at(ends).tolist()
-    lower, upper = ((ends > 0) & (ends < 1)).tolist()
+    bounded = (ends > 0) & (ends < 1)
+    if not bounded.all():
+        # A parameter that trades freely against another is stopped only by that one's range.
+        bounded &= ~(bounded.all(axis=0) & (quantile(problem) * spread > 1))
+    lower, upper = bounded.tolist()
     return {
         name: Estimate(float(values[i]), float(errors[i]), (low[i], high[i]), (lower[i], upper[i]))
         for i, name in enumerate(problem.names)

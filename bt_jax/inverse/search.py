@@ -1,6 +1,7 @@
 """Bounded least squares on autodiff Jacobians, with as few calls of the model as possible."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import equinox as eqx
 import jax
@@ -53,6 +54,11 @@ class Search:
     def best(self) -> Trial:
         return min(self.trials.values(), key=lambda trial: trial.cost)
 
+    @cached_property
+    def variation(self) -> float:
+        """The cost of fitting each curve with a constant."""
+        return sum(m.times.size * np.var(m.weigh(m.values)) for m in self.problem.measurements)
+
     def variance(self, trial: Trial) -> float:
         """The variance of a weighted residual."""
         return 1.0 if self.problem.noise_known else trial.cost / self.problem.spare_points
@@ -99,7 +105,7 @@ class Search:
     def minimise(self, start: np.ndarray, starts: int | None) -> list[Trial]:
         """The minima from `start` and from points spread over the ranges, lowest first.
 
-        Without a number of `starts`, it goes on until a fit is good or the best is found twice.
+        Without a number of `starts`, it goes on until a fit is good, or close and found twice.
         """
         count = starts or _MOST_STARTS
         minima: list[Trial] = []
@@ -110,7 +116,8 @@ class Search:
                 continue
             minima = sorted([*minima, trial], key=lambda minimum: minimum.cost)
             twice = len(minima) > 1 and abs(minima[0].point - minima[1].point).max() < 1e-3
-            if starts is None and (twice or not self.misfits(minima[0])):
+            close = minima[0].cost < 0.05 * self.variation
+            if starts is None and ((twice and close) or not self.misfits(minima[0])):
                 break
         self.progress("Fitting", done + 1, done + 1)
         if not minima:
@@ -122,11 +129,10 @@ class Search:
 
     def misfits(self, trial: Trial) -> bool:
         """Whether the residuals form a pattern, and are over 0.1 % of the curves' variation."""
-        variation = sum(m.times.size * np.var(m.weigh(m.values)) for m in self.problem.measurements)
-        if trial.cost <= 1e-6 * variation:
+        if trial.cost <= 1e-6 * self.variation:
             return False
         lag_one = trial.residuals[1:] @ trial.residuals[:-1] / trial.cost
-        return bool(lag_one > min(3 / np.sqrt(trial.residuals.size), 0.6) or trial.cost > variation)
+        return bool(lag_one > min(3 / np.sqrt(trial.residuals.size), 0.6))
 
 
 def _spread(dimensions: int, index: int) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""Column cases and measured files, as a user gives them to `bt-jax fit`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from bt_jax import ColumnModel, Feed, InputError, load_case
+from bt_jax.case.measurements import load_measurements
+from bt_jax.cli import main
+
+COLUMN = '[column]\nlength = 30\nmodel = "equilibrium"\n'
+RANGES = "[ranges]\nvelocity = [0.1, 50]\ndispersion = [0.001, 10]\n"
+
+
+@pytest.fixture
+def fit(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("BT_JAX_CACHE", "off")
+
+    def run(case, *words):
+        (tmp_path / "case.toml").write_text(case)
+        with pytest.raises(SystemExit) as ended:
+            main(["fit", str(tmp_path / "case.toml"), *map(str, words), "--json"])
+        assert ended.value.code == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def assert_published(report, **published):
+    for name, (value, error) in published.items():
+        assert report["parameters"][name]["value"] == pytest.approx(value, rel=0.005)
+        assert report["parameters"][name]["standard_error"] == pytest.approx(error, rel=0.15)
+        assert report["parameters"][name]["identifiable"]
+
+
+def test_tritium_meets_the_published_fit(fit, data):
+    case = COLUMN.replace("equilibrium", "two-region") + (
+        "[feed]\npulse = 2.4816\n"
+        "[parameters]\nvelocity = 37.5\ndispersion = 100\nbeta = 0.2\nomega = 5\n"
+        "[ranges]\ndispersion = [0.5, 500]\nbeta = [0.1, 1]\nomega = [0.01, 100]\n"
+    )
+    report = fit(case, data / "curves/tritium.csv", "--time-unit", "pore-volumes")
+    assert_published(report, dispersion=(15.57, 3.5), beta=(0.8226, 0.028), omega=(0.871, 0.24))
+    assert report["sum_of_squares"] == pytest.approx(0.007364, rel=1e-3)
+    assert report["correlation"][1][2] == pytest.approx(-0.98, abs=0.005)
+
+
+def test_three_depths_of_sand_meet_the_published_joint_fit(fit, data):
+    case = COLUMN + 'concentration = "resident"\n[parameters]\nvelocity = 12\ndispersion = 0.02\n'
+    for depth in (11, 17, 23):
+        case += f"[[measurements]]\nfile = '{data.absolute()}/curves/sand_{depth}cm.csv'\n"
+        case += f"length = {depth}\n"
+    assert_published(fit(case + RANGES), velocity=(2.4996, 0.0024), dispersion=(0.13042, 0.0049))
+
+
+def test_a_laboratory_file_is_fitted_as_it_was_saved(fit, data):
+    case = (
+        '[column]\nlength = 0.152\nmodel = "two-region"\n'
+        "[ranges]\nvelocity = [1e-4, 1e-2]\ndispersion = [1e-8, 1e-4]\nbeta = [0.1, 1]\n"
+        "omega = [0.001, 10]\nbaseline = [-0.2, 0.2]\ngain = [0.5, 1.5]\n"
+        '[fit]\ntime_unit = "d"\ntime_zero = "adding dye"\nfeed_concentration = 50\n'
+    )
+    columns = "--time-column", 1, "--concentration-column", "Photometer (mg/L)"
+    report = fit(case, data / "curves/120gsand.xls", *columns)
+    assert report["rms_residual"] < 0.01 * np.ptp(report["curves"][0]["measured"])
+    assert "120gsand.xls: Skipped line 5: adding dye" in report["notes"]
+
+
+def test_runs_with_other_feeds_flow_rates_and_units_share_a_dispersion(fit, tmp_path):
+    times = np.linspace(1, 60, 30)
+    ramp = ColumnModel(30, {"velocity": 1}, feed=Feed.table([0, 6], [0, 1]))
+    washout = ColumnModel(20, {"velocity": 2}, feed=Feed.washout())
+    np.savetxt(tmp_path / "a.txt", np.c_[times / 60, 50 * ramp({"dispersion": 0.7}, times)])
+    np.savetxt(tmp_path / "b.txt", np.c_[times / 10, washout({"dispersion": 0.7}, times) - 0.1])
+    (tmp_path / "inlet.csv").write_text("t (min);c\n0;0\n0,1;1\n")
+    case = f"""{COLUMN}
+        [feed]
+        table = "inlet.csv"
+        time_unit = "min"
+        [parameters]
+        velocity = 1
+        [ranges]
+        dispersion = [0.05, 10]
+        [fit]
+        time_unit = "min"
+        [[measurements]]
+        file = "a.txt"
+        feed_concentration = 50
+        [[measurements]]
+        file = "b.txt"
+        time_unit = "pore-volumes"
+        length = 20
+        feed = {{washout = true}}
+        parameters = {{velocity = 2, baseline = -0.1}}
+    """
+    report = fit(case, "--figure", tmp_path / "fit.png")
+    assert report["parameters"]["dispersion"]["value"] == pytest.approx(0.7, rel=1e-5)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("", "Name one measured file"),
+        ("[flow]\nvelocity = 1", r"takes the place of \[flow\]"),
+        ('[feed]\npulse = 2\ntime_unit = "min"', "applies only to a `table`"),
+        ('[[measurements]]\nfile = "a.txt"\nlenght = 2', "Did you mean 'length'"),
+        ('[[measurements]]\nfile = "a.txt"\ntime_unit = "pore-volumes"', "known, not fitted"),
+    ],
+)
+def test_a_case_that_cannot_be_fitted_says_why(tmp_path, more, message):
+    (tmp_path / "a.txt").write_text("0 0\n1 1\n")
+    (tmp_path / "case.toml").write_text(COLUMN + RANGES + more)
+    with pytest.raises(InputError, match=message):
+        load_measurements(load_case(tmp_path / "case.toml"))
