@@ -1,0 +1,91 @@
+"""Time bt_jax beside OpenFOAM and SciPy + PyAMG, and print a Markdown table."""
+
+import argparse
+import math
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from bt_jax.errors import BtJaxError
+from bt_jax.medium import Phase
+from experiments.benchmark import rows
+from experiments.benchmark.measure import isolated
+from experiments.benchmark.media import MEDIA
+from experiments.benchmark.openfoam import find_openfoam
+
+ANY_MEDIUM = {"stokes": rows.stokes, "openfoam": rows.openfoam, "bandwidth": rows.bandwidth}
+WITH_WASHCOAT = {
+    "linear": rows.linear,
+    "inhibited": rows.inhibited,
+    "gradient": partial(rows.gradient, reaction="linear"),
+    "gradient-inhibited": partial(rows.gradient, reaction="inhibited"),
+    "command": rows.command,
+    "sweep": partial(rows.sweep, reaction="linear", tolerance=1e-6),
+    "sweep-inhibited": partial(rows.sweep, reaction="inhibited", tolerance=1e-5),
+}
+OWN_MEDIA = {"scaling": rows.scaling, "capacity": rows.capacity, "scans": rows.scans}
+ROWS = ANY_MEDIUM | WITH_WASHCOAT
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmark", description=__doc__)
+    parser.add_argument(
+        "--rows", nargs="+", choices=[*ROWS, *OWN_MEDIA], default=["stokes", "linear"]
+    )
+    parser.add_argument("--media", nargs="+", choices=list(MEDIA), default=["packing"])
+    parser.add_argument("--openfoam", type=Path, help="its conda prefix, if it is not on the PATH")
+    options = parser.parse_args()
+    openfoam = find_openfoam(options.openfoam)
+    if openfoam is None and options.openfoam:
+        parser.error(f"{options.openfoam} has no bin/simpleFoam.")
+
+    print(f"{_processor()}; {isolated('ours.hardware')}.")
+    print(f"bt_jax may use {_cores()} cores; each peer is one process with one thread.")
+    if openfoam is None:
+        print("OpenFOAM was not found, so its lines and ratios are left out.")
+    chosen = [name for name in options.rows if name in ROWS]
+    for title in options.media if chosen else ():
+        medium = MEDIA[title]()
+        usable = [name for name in chosen if name in ANY_MEDIUM or medium.fraction(Phase.WASHCOAT)]
+        if skipped := [name for name in chosen if name not in usable]:
+            print(f"\n{title} has no washcoat, so it skips {', '.join(skipped)}.")
+        with tempfile.TemporaryDirectory() as folder:
+            bench = rows.Bench(medium, Path(folder), openfoam)
+            _table(title, (line for name in usable for line in ROWS[name](bench)))
+    for name in options.rows:
+        if name in OWN_MEDIA:
+            _table(name, OWN_MEDIA[name]())
+
+
+def _table(title: str, lines: Iterable[rows.Line]) -> None:
+    print(f"\n| {title} | Time (s) | Ratio | Error | Cold (s) | Peak (GB) | Note |\n{'|---' * 7}|")
+    for work, run, ratio in lines:
+        figures = (run.error, ".1e"), (run.cold, ".1f"), (run.memory / 1e9, ".2f")
+        cells = ["" if math.isnan(value) else format(value, style) for value, style in figures]
+        print(
+            "|", " | ".join([work, f"{run.seconds:.3g}", ratio, *cells, run.note]), "|", flush=True
+        )
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+if __name__ == "__main__":
+    # Small BLAS calls only lose by threads. XLA has its own, which this does not limit.
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    try:
+        main()
+    except BtJaxError as error:
+        sys.exit(str(error))

@@ -1,0 +1,185 @@
+"""What is compared with what. Each row yields the lines of the table."""
+
+import json
+import os
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from bt_jax.medium import Medium, Phase
+from experiments.benchmark import media
+from experiments.benchmark.measure import Run, curve_error, execute, isolated
+from experiments.benchmark.openfoam import FoamCase
+
+Line = tuple[str, Run, str]
+"""The work and who did it, the measurement, and its ratio to others."""
+
+CURVES = 800
+
+
+@dataclass
+class Bench:
+    """One medium, with the peers' runs on it that several rows divide by."""
+
+    medium: Medium
+    folder: Path
+    openfoam: dict[str, str] | None
+
+    @cached_property
+    def simple_foam(self) -> tuple[FoamCase, Run] | None:
+        if self.openfoam is None:
+            return None
+        case = FoamCase(self.medium.flowing, self.folder / "foam", self.openfoam)
+        return case, case.stokes()
+
+    @cached_property
+    def transport_foam(self) -> tuple[Run, np.ndarray] | None:
+        end, peclet = media.TIMES[-1] / media.RESIDENCE, media.POINTS[0]["Pe"]
+        return self.simple_foam and self.simple_foam[0].transport(peclet, end, len(media.TIMES))
+
+    def against_foam(self, run: Run, runs: int = 1) -> str:
+        """How much faster `run` is than so many runs of scalarTransportFoam."""
+        if self.transport_foam is None:
+            return ""
+        return f"{runs * self.transport_foam[0].seconds / run.seconds:.1f}× OpenFOAM"
+
+    def command(self, reaction: str, tolerance: float, *words: str) -> Run:
+        """Run `bt-jax` on the reaction's case. Each subcommand starts with an empty cache."""
+        np.save(self.folder / "image.npy", self.medium.phases)
+        phases = {phase.name.lower(): phase.value for phase in Phase if self.medium.fraction(phase)}
+        tables = {
+            "medium": {"image": "image.npy", "voxel_size": media.VOXEL, "axis": 0} | phases,
+            "flow": {"velocity": self.medium.length / media.RESIDENCE},
+            "transport": {
+                "reaction": reaction,
+                "inlet": "fixed",
+                "outlet": "area",
+                "tolerance": tolerance,
+            },
+            "parameters": media.parameters(reaction),
+            "ranges": media.REGIMES[reaction],
+            "times": {"values": media.TIMES.tolist()},
+        }
+        case = self.folder / "case.toml"
+        with case.open("w") as file:
+            for name, table in tables.items():
+                lines = (f"{key} = {json.dumps(value)}" for key, value in table.items())
+                print(f"[{name}]", *lines, sep="\n", file=file)
+        environment = os.environ | {"BT_JAX_CACHE": str(self.folder / f"{words[0]}-{reaction}")}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        return execute([_program(), words[0], str(case), *words[1:]], environment)
+
+
+def stokes(bench: Bench) -> Iterator[Line]:
+    loose, default, permeability = isolated("ours.stokes", bench.medium)
+    peers = {"SciPy": isolated("peers.stokes", bench.medium, permeability)}
+    if bench.simple_foam:
+        peers["OpenFOAM"] = bench.simple_foam[1]
+    for name, run in peers.items():
+        yield f"Stokes to 1e-4, {name}", run, ""
+    default.note += f", k = {permeability:.6g} voxel²"
+    for work, run in (("Stokes to 1e-4", loose), ("Stokes, default tolerance", default)):
+        ratios = (f"{peer.seconds / run.seconds:.1f}× {name}" for name, peer in peers.items())
+        yield work, run, ", ".join(ratios)
+
+
+def openfoam(bench: Bench) -> Iterator[Line]:
+    """OpenFOAM's run with its error, which takes a solve of ours on the pores alone."""
+    if bench.transport_foam:
+        run, curve = bench.transport_foam
+        exact = isolated("ours.reference", Medium(~bench.medium.flowing, media.VOXEL))
+        note = "200 Euler steps, pores only, no reaction"
+        yield "Curve, OpenFOAM", replace(run, error=curve_error(curve, exact), note=note), ""
+
+
+def linear(bench: Bench) -> Iterator[Line]:
+    velocities, exact, *runs = isolated("ours.linear", bench.medium)
+    peer = isolated("peers.curve", bench.medium, velocities, exact)
+    yield "Linear curve, Da 0.5, Pe 0.5, SciPy", peer, ""
+    for point, run in zip(media.POINTS, runs, strict=True):
+        ratio = f"{peer.seconds / run.seconds:.1f}× SciPy" if run is runs[0] else ""
+        yield "Linear curve, Da {Da:g}, Pe {Pe:g}".format(**point), run, ratio
+    median = Run(statistics.median(run.seconds for run in runs))
+    yield "Linear curve, median", median, bench.against_foam(median)
+
+
+def inhibited(bench: Bench) -> Iterator[Line]:
+    run = isolated("ours.inhibited", bench.medium)
+    yield "Inhibited curve", run, bench.against_foam(run)
+
+
+def sweep(bench: Bench, reaction: str, tolerance: float) -> Iterator[Line]:
+    """The whole command from empty caches, against two OpenFOAM processes side by side."""
+    out = bench.folder / f"{reaction}.nc"
+    run = bench.command(reaction, tolerance, "sweep", "--samples", str(CURVES), "--out", str(out))
+    run.error = isolated("ours.sweep_error", bench.medium, reaction, out)
+    yield f"{CURVES} {reaction} curves, cold command", run, bench.against_foam(run, CURVES // 2)
+
+
+def gradient(bench: Bench, reaction: str) -> Iterator[Line]:
+    curve, *runs = isolated("ours.gradients", bench.medium, reaction)
+    for wrt, run in zip(("Da and Pe", "activity field"), runs, strict=True):
+        yield f"Gradient in {wrt}, {reaction}", run, f"{run.seconds / curve.seconds:.1f} curves"
+
+
+def command(bench: Bench) -> Iterator[Line]:
+    first, second = (bench.command("linear", 1e-6, "simulate") for _ in range(2))
+    yield "`bt-jax simulate`", replace(second, cold=first.seconds), bench.against_foam(second)
+    run = execute([_program(), "--help"], os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in run.output.splitlines()}
+    run.note = "imports JAX" if "jax" in imported else "no JAX"
+    yield "`bt-jax --help`", replace(run, memory=np.nan), ""
+
+
+def bandwidth(bench: Bench) -> Iterator[Line]:
+    kernels = isolated("ours.bandwidth", bench.medium)
+    rates = {name: size / seconds for name, (seconds, size) in kernels.items()}
+    memory = next(iter(rates.values()))
+    for name, (seconds, size) in kernels.items():
+        note = f"{rates[name] / 1e9:.0f} GB/s over {size / 1e6:.0f} MB"
+        yield name, Run(seconds, note=note), f"{rates[name] / memory:.0%} of memory's"
+
+
+def scaling() -> Iterator[Line]:
+    smallest = None
+    for side in (50, 100, 200):
+        runs = isolated("ours.first_use", media.wall_like(side))
+        smallest = smallest or runs
+        for work, run, base in zip(("Flow", "Linear curve"), runs, smallest, strict=True):
+            yield f"{work}, {side}³, cold", run, f"{run.count / base.count:.2f}× the iterations"
+
+
+def capacity() -> Iterator[Line]:
+    runs = isolated("ours.first_use", media.electrode(256))
+    for work, run in zip(("Flow", "Linear curve"), runs, strict=True):
+        yield f"{work}, electrode 256³, cold", run, ""
+
+
+def scans() -> Iterator[Line]:
+    """Published tortuosities, and permeabilities from an independent solver of the same scheme."""
+    checks = [
+        ("electrode", media.electrode(256), "tortuosity", 2.0776),
+        ("fibres", media.fibres(), "tortuosity", 1.31335),
+    ]
+    blocks = {
+        (0, 0, 0): (0.051289, 0.057167, 0.072653),
+        (0, 256, 128): (0.121307, 0.047136, 0.04605),
+    }
+    for corner, values in blocks.items():
+        checks += [
+            (f"Berea at {corner}, axis {axis}", media.berea(axis, corner), "permeability", value)
+            for axis, value in enumerate(values)
+        ]
+    for name, medium, quantity, expected in checks:
+        seconds, found = isolated("ours.properties", medium, quantity)
+        run = Run(seconds, abs(found / expected - 1), note=f"{found:.6g}, expected {expected}")
+        yield f"{quantity.capitalize()}, {name}, cold", run, ""
+
+
+def _program() -> str:
+    return str(Path(sys.executable).with_name("bt-jax"))
