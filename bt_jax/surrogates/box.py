@@ -83,6 +83,13 @@ def edge_design(count: int, stretch: np.ndarray, seed: int) -> np.ndarray:
     return unbend(-np.cos(np.pi * halton), stretch)
 
 
+def scoring_design(box: Box, count: int, seed: int) -> np.ndarray:
+    """Points to score on: half spread evenly, half evenly in the logarithm, and the corners."""
+    points = qmc.Halton(len(box.names), seed=np.random.default_rng([seed, 1])).random(count)
+    points[count // 2 :] = unbend(2 * points[count // 2 :] - 1, box.log_stretch)
+    return np.vstack([points, corners(len(box.names))])
+
+
 def design(ranges: Ranges, count: int, seed: int = 0) -> dict[str, np.ndarray]:
     """Parameters for `count` curves that will train well, chosen before any curve is known."""
     box = Box.of(ranges)

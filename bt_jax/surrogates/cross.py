@@ -23,7 +23,7 @@ from numpy.polynomial.chebyshev import chebvander
 from bt_jax.errors import InputError
 from bt_jax.surrogates.box import Box, bend, edge_design, unbend
 from bt_jax.surrogates.maxvol import maxvol
-from bt_jax.surrogates.regressor import Regressor, Samples
+from bt_jax.surrogates.regressor import Regressor, Samples, padded
 
 Interpolation = Literal["polynomial", "linear"]
 
@@ -71,11 +71,18 @@ def _chebyshev(x: Array, count: int) -> Array:
 
 @dataclasses.dataclass
 class Axis:
-    """One parameter's nodes in unit coordinates. The first is where the core is anchored."""
+    """One parameter's nodes in unit coordinates, and its factor on them.
+
+    Attributes:
+        picks: The numbers of the nodes that carry the core. Node 0 is the first.
+        basis: Column j is 1 on pick j and 0 on earlier picks. The first is constant.
+    """
 
     number: int
     nodes: np.ndarray
     stretch: float = 0.0
+    picks: np.ndarray = dataclasses.field(init=False)
+    basis: np.ndarray = dataclasses.field(init=False)
 
     def slices(self, samples: Samples, anchors: np.ndarray) -> np.ndarray:
         """The curves along this axis through each anchor, side by side: one row a node."""
@@ -105,18 +112,21 @@ class Axis:
         """The Chebyshev polynomials at the nodes."""
         return chebvander(bend(self.nodes, stretch), len(self.nodes) - 1)
 
-    def factor(self, slices: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
-        """The picked nodes, and a basis whose column j is 1 on pick j and 0 on earlier picks.
-
-        The first column is constant. The others span what changes by more than `cutoff`.
-        """
-        vectors, singular, _ = jnp.linalg.svd(slices[1:] - slices[0], full_matrices=False)
-        vectors = np.asarray(vectors)[:, : max(1, np.sum(np.asarray(singular) > cutoff))]
-        rows = np.asarray(maxvol(vectors))
+    def factorise(self, slices: np.ndarray, cutoff: float) -> None:
+        """Span what changes along the slices by more than `cutoff`, and pick the core's nodes."""
+        vectors, singular = map(np.asarray, _svd(slices[1:] - slices[0]))
+        vectors = vectors[:, : max(1, np.sum(singular > cutoff))]
+        square = len(vectors) == vectors.shape[1]
+        rows = np.arange(len(vectors)) if square else np.asarray(maxvol(vectors))
         order, _, upper = scipy.linalg.lu(vectors[rows], p_indices=True)
-        basis = np.pad(vectors @ np.linalg.inv(upper), ((1, 0), (1, 0)))
-        basis[:, 0] = 1
-        return np.append(0, 1 + rows[np.argsort(order)]), basis
+        self.picks = np.append(0, 1 + rows[np.argsort(order)])
+        self.basis = np.pad(vectors @ np.linalg.inv(upper), ((1, 0), (1, 0)))
+        self.basis[:, 0] = 1
+
+
+@jax.jit
+def _svd(matrix: Array) -> tuple[Array, ...]:
+    return jnp.linalg.svd(matrix, full_matrices=False)[:2]
 
 
 def explore(
@@ -143,8 +153,9 @@ def explore(
     level = size * (tolerance or _FINEST) / 3
     while True:
         _resolve(axes, samples, anchors, level, box.log_stretch)
-        cross = assemble(axes, samples, anchors, level, interpolation)
-        yield cross
+        for coarseness in (8, 4, 2, 1) if tolerance else (1,):  # the caller may need no more
+            cross = assemble(axes, samples, coarseness * level, interpolation)
+            yield cross
         misfits = np.linalg.norm(cross.at(probes) - samples(probes), axis=1)
         if misfits.max() <= size * _FINEST or level < 1e-3 * size * _FINEST:
             return
@@ -176,9 +187,10 @@ def fit(
     samples = Samples(lambda wanted: np.array([known[tuple(p)] for p in wanted]), len(known))
     axes = [Axis(k, np.roll(level, -(len(level) // 2))) for k, level in enumerate(levels)]
     for axis, log_stretch in zip(axes, box.log_stretch, strict=True):
-        axis.settle(axis.slices(samples, points), log_stretch)
-    level = _FINEST * np.linalg.norm(curves) / np.sqrt(len(curves))
-    return assemble(axes, samples, points, level, interpolation)
+        slices = axis.slices(samples, points)
+        axis.settle(slices, log_stretch)
+        axis.factorise(slices, _FINEST * np.linalg.norm(slices))
+    return assemble(axes, samples, 0.0, interpolation)
 
 
 def least_budget(axes: int) -> int:
@@ -189,7 +201,7 @@ def least_budget(axes: int) -> int:
 def _resolve(
     axes: list[Axis], samples: Samples, anchors: np.ndarray, level: float, log_stretch: np.ndarray
 ) -> None:
-    """Add nodes to the least resolved axis, leaving most of the budget for the core."""
+    """Add nodes to the least resolved axis, leaving most of the budget, and factorise each."""
 
     def tail(axis: Axis) -> float:
         found = axis.settle(axis.slices(samples, anchors), log_stretch[axis.number])
@@ -201,66 +213,52 @@ def _resolve(
         worst = int(np.argmax(tails))
         axes[worst].add_node()
         tails[worst] = tail(axes[worst])
+    for axis in axes:
+        axis.factorise(axis.slices(samples, anchors), level / 10)
 
 
 def assemble(
-    axes: Sequence[Axis],
-    samples: Samples,
-    anchors: np.ndarray,
-    level: float,
-    interpolation: Interpolation,
+    axes: Sequence[Axis], samples: Samples, level: float, interpolation: Interpolation
 ) -> Cross:
-    """The approximation on given nodes, without terms below `level` (the L2 norm of a curve)."""
-    picks, bases = zip(
-        *(a.factor(a.slices(samples, anchors), level / 10) for a in axes), strict=True
-    )
-    index, weights = _core(axes, picks, bases, samples, level)
+    """The approximation on factorised axes, without terms below `level`, a curve's L2 norm."""
+    # Zeros fill up the core, so that successive approximations share their compiled code.
+    index, weights = padded(*_core(axes, samples, level), block=64)
     nodes, factors = [], []
-    for axis, basis in zip(axes, bases, strict=True):
+    for axis in axes:
         order = axis.nodes.argsort()
         nodes.append(bend(axis.nodes[order], axis.stretch))
         if interpolation == "polynomial":
-            factors.append(np.linalg.solve(axis.vandermonde(axis.stretch), basis))
+            factors.append(np.linalg.solve(axis.vandermonde(axis.stretch), axis.basis))
         else:
-            factors.append(basis[order])
+            factors.append(axis.basis[order])
     stretch = np.array([axis.stretch for axis in axes])
-    arrays = jax.device_put((weights, index, stretch, tuple(nodes), tuple(factors)))
-    return Cross(*arrays, interpolation)  # type: ignore[call-arg]
+    arrays = weights, index, stretch, tuple(nodes), tuple(factors)
+    return jax.device_put(Cross(*arrays, interpolation))
 
 
-def _core(
-    axes: Sequence[Axis],
-    picks: Sequence[np.ndarray],
-    bases: Sequence[np.ndarray],
-    samples: Samples,
-    level: float,
-) -> tuple[np.ndarray, np.ndarray]:
+def _core(axes: Sequence[Axis], samples: Samples, level: float) -> tuple[np.ndarray, np.ndarray]:
     """The core's indices and entries. An entry is what those before it miss at its own point.
 
     An index comes up once all its predecessors are in, with their mean size as its priority.
     """
-    shifts = np.eye(len(axes), dtype=int)
+    shifts, ranks = np.eye(len(axes), dtype=int), [len(axis.picks) for axis in axes]
+    spreads = [np.sqrt(np.mean(axis.basis**2, axis=0)) for axis in axes]
     sizes: dict[tuple[int, ...], float] = {}
-    entries: list[np.ndarray] = []
+    indices, entries = np.zeros((0, len(axes)), dtype=int), np.zeros((0, samples.curves.shape[1]))
     queue = [(-np.inf, (0,) * len(axes))]
     while queue:
         priority, index = heapq.heappop(queue)
-        rows = [pick[i] for pick, i in zip(picks, index, strict=True)]
+        rows = [axis.picks[i] for axis, i in zip(axes, index, strict=True)]
         point = np.array([axis.nodes[row] for axis, row in zip(axes, rows, strict=True)])
         if point not in samples and (-priority < level or samples.left <= 0):
             continue
-        entry = samples(point[None])[0]
-        if entries:
-            columns = zip(bases, rows, np.array(list(sizes)).T, strict=True)
-            entry = entry - np.prod([b[row, j] for b, row, j in columns], axis=0) @ entries
-        entries.append(entry)
-        spread = np.prod(
-            [np.sqrt(np.mean(b[:, i] ** 2)) for b, i in zip(bases, index, strict=True)]
-        )
-        sizes[index] = spread * np.linalg.norm(entry)
+        features = np.prod([a.basis[rows[k], indices[:, k]] for k, a in enumerate(axes)], axis=0)
+        entry = samples(point[None])[0] - features @ entries
+        indices, entries = np.vstack([indices, index]), np.vstack([entries, entry])
+        sizes[index] = np.linalg.norm(entry) * np.prod([spreads[k][i] for k, i in enumerate(index)])
         for after in index + shifts:
             before = [tuple(other) for other in after - shifts if other.min() >= 0]
-            if (after < [len(pick) for pick in picks]).all() and all(b in sizes for b in before):
-                expected = np.exp(np.mean(np.log([sizes[b] + 1e-300 for b in before])))
+            if (after < ranks).all() and all(other in sizes for other in before):
+                expected = np.exp(np.mean([np.log(sizes[other] + 1e-300) for other in before]))
                 heapq.heappush(queue, (-expected, tuple(after)))
-    return np.array(list(sizes)), np.array(entries)
+    return indices, entries

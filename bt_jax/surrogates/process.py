@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 from tinygp import GaussianProcess, kernels
 
 from bt_jax.surrogates.box import Box, bend, corners, edge_design
-from bt_jax.surrogates.regressor import Regressor, Samples, principal_modes
+from bt_jax.surrogates.regressor import Regressor, Samples, padded, principal_modes
 
 Kernel = Literal["rbf", "matern", "rational_quadratic"]
 
@@ -74,14 +74,15 @@ def fit(
 ) -> Process:
     """The process through `curves` at `points` of the unit box."""
     count, mean = len(points), curves.mean(axis=0)
-    chosen = np.random.default_rng(seed).permutation(count)[:_MOST_TO_TUNE]
+    _, distinct = np.unique(points, axis=0, return_index=True)  # a twin gives a left-out point away
+    chosen = np.random.default_rng(seed).permutation(distinct)[:_MOST_TO_TUNE]
     log_stretch = box.log_stretch * stretch_axes
     settings = _tune(kernel, points[chosen], curves[chosen] - mean, log_stretch)
     lengths, stretch, noise = _unpack(settings, log_stretch)
     noise *= count / len(chosen)  # rounding grows with the matrix
     centres = bend(points, stretch) / lengths
-    padded = _padded(centres, curves - mean, np.ones(count))
-    cholesky, weights = map(np.asarray, _condition(kernel, *padded, noise))
+    data = padded(centres, curves - mean, np.ones(count), block=_BLOCK)
+    cholesky, weights = map(np.asarray, _condition(kernel, *data, noise))
     arrays = np.vstack([mean, weights[:count]]), stretch, lengths, noise, centres
     return Process(*jax.device_put((*arrays, cholesky[:count, :count])), kernel)  # type: ignore[call-arg]
 
@@ -114,14 +115,13 @@ def _least_certain(process: Process, count: int, seed: int) -> np.ndarray:
     stretch = np.asarray(process.stretch)
     candidates = np.vstack([corners(len(stretch)), edge_design(2000 + count, stretch, seed)])
     scaled = np.vstack([process.centres, bend(candidates, stretch) / np.asarray(process.lengths)])
-    (padded,) = _padded(scaled, block=8 * _BLOCK)
-    covariance = np.asarray(_covariance(process.kernel, padded))[: len(scaled), : len(scaled)]
+    covariance = np.asarray(_covariance(process.kernel, *padded(scaled, block=4 * _BLOCK)))
     known = len(process.centres)
     factor, variance = np.zeros((known + count, len(scaled))), np.ones(len(scaled))
     picks: list[int] = []
     for step in range(known + count):  # a pivoted Cholesky factorisation
         pick = step if step < known else int(variance.argmax())
-        column = covariance[pick] - factor[:step, pick] @ factor[:step]
+        column = covariance[pick, : len(scaled)] - factor[:step, pick] @ factor[:step]
         factor[step] = column / np.sqrt(max(column[pick], 0) + float(process.noise))
         variance -= factor[step] ** 2
         variance[(scaled == scaled[pick]).all(axis=1)] = -np.inf
@@ -136,7 +136,7 @@ def _tune(
     values = np.zeros((len(points), 32))
     modes = principal_modes(curves)[:, : values.shape[1]]
     values[:, : modes.shape[1]] = curves @ modes / (np.linalg.norm(curves) or 1.0)
-    points, values, real = _padded(points, values, np.ones(len(points)))
+    points, values, real = padded(points, values, np.ones(len(points)), block=_BLOCK)
 
     def loss(settings: np.ndarray) -> float:
         lengths, stretch, noise = _unpack(settings, log_stretch)
@@ -160,10 +160,6 @@ def _tune(
 def _unpack(settings: np.ndarray, log_stretch: np.ndarray) -> tuple[np.ndarray, ...]:
     log_lengths, shares = settings[:-1].reshape(2, -1)
     return np.exp(log_lengths), shares * log_stretch, np.asarray(10 ** settings[-1])
-
-
-def _padded(*arrays: np.ndarray, block: int = _BLOCK) -> list[np.ndarray]:
-    return [np.concatenate([a, np.zeros((-len(a) % block, *a.shape[1:]))]) for a in arrays]
 
 
 @eqx.filter_jit

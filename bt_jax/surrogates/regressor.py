@@ -70,6 +70,11 @@ class Samples:
         return np.array(list(self._known.values()))
 
 
+def padded(*arrays: np.ndarray, block: int) -> list[np.ndarray]:
+    """The arrays with rows of zeros up to a multiple of `block`, so that few shapes compile."""
+    return [np.concatenate([a, np.zeros((-len(a) % block, *a.shape[1:]), a.dtype)]) for a in arrays]
+
+
 def principal_modes(curves: np.ndarray, cutoff: float = 1e-10) -> np.ndarray:
     """Orthonormal columns that span the rows of `curves` to the relative `cutoff`."""
     _, singular, modes = np.linalg.svd(curves, full_matrices=False)

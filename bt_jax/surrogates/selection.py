@@ -18,6 +18,7 @@ from bt_jax.surrogates.surrogate import HeldOut, Surrogate, describe, predict
 from bt_jax.surrogates.timeline import Spline
 
 _METHODS = {Process: "gp", Network: "mlp", Cross: "cross"}
+_MARGIN = 1.1  # on error bars: they are scaled on few curves, whose errors have heavy tails
 
 
 class Curves(NamedTuple):
@@ -100,9 +101,5 @@ class Selection:
 def _spread(process: Process, points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """The prior deviation at each time for which the error bars cover the held-out residuals."""
     deviations = np.asarray(jax.jit(jax.vmap(process.deviation))(points))
-    scaled = np.abs(residuals) / deviations[:, None]
-    shape = np.sqrt(np.mean(scaled**2, axis=0))
-    shape = np.maximum(shape, 1e-3 * shape.max() + np.finfo(float).tiny)
-    # The shape was fitted to the same few curves, so new ones are covered a little less often.
-    level = min(0.95 + 0.5 / len(points), 0.99)
-    return shape * np.quantile(scaled / shape, level) / 1.96
+    standardised = residuals / deviations[:, None]
+    return _MARGIN * np.sqrt(np.mean(standardised**2, axis=0))

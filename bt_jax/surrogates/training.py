@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bt_jax.errors import InputError, unknown
 from bt_jax.model import Model, Parameters, Progress, Ranges, require_x64, silent
 from bt_jax.surrogates import cross, network, process
-from bt_jax.surrogates.box import Box, corners
+from bt_jax.surrogates.box import Box, scoring_design
 from bt_jax.surrogates.regressor import Regressor, Samples
 from bt_jax.surrogates.selection import Curves, Selection
 from bt_jax.surrogates.surrogate import Surrogate
@@ -26,7 +26,7 @@ _CHOICES = {
     "activation": get_args(network.Activation),
     "interpolation": get_args(cross.Interpolation),
 }
-_HELD_OUT = 32  # random curves simulated for scoring, besides the box's corners
+_HELD_OUT = 32  # curves simulated for scoring, besides the box's corners
 _ENOUGH_FOR_A_NETWORK = 300
 
 
@@ -38,6 +38,12 @@ def default_budget(method: str, axes: int, tolerance: float | None = None) -> in
     """The most training curves when no budget is given; four times as many toward a tolerance."""
     count = {"gp": 25 * axes**2, "mlp": 300 * axes}.get(method, 30 * axes**2)
     return 4 * count if tolerance else count
+
+
+def simulated_times(model: Model, times: np.ndarray) -> np.ndarray:
+    """Where `train` simulates: every other time is learnt, and those between check the spline."""
+    nodes = graded_times(times, _jumps(model))
+    return np.sort(np.concatenate([nodes, (nodes[1:] + nodes[:-1]) / 2]))
 
 
 def train(
@@ -75,10 +81,8 @@ def train(
     if budget < least:
         raise InputError(f"A budget of {budget} curves is too small here. Give at least {least}.")
 
-    nodes = graded_times(times, _jumps(model))
-    halfway = (nodes[1:] + nodes[:-1]) / 2
-    grid = np.sort(np.concatenate([nodes, halfway]))  # one grid for all curves: one compilation
-    scoring = np.vstack([np.random.default_rng([seed, 1]).random((_HELD_OUT, axes)), corners(axes)])
+    grid = simulated_times(model, times)
+    scoring = scoring_design(box, _HELD_OUT, seed)
     total = budget + len(scoring)
     solver = model.with_tolerance(tolerance / 10) if tolerance else model
     solver = solver.for_sweep(box.ranges, grid, total, progress)
@@ -94,7 +98,7 @@ def train(
     _check_curves(every(scoring))
     samples = Samples(lambda points: every(points)[:, ::2], budget)
     explore = _explore_all if method == "auto" else _MODULES[method].explore
-    selection = Selection(box, times, nodes)
+    selection = Selection(box, times, grid[::2])
     for regressor in explore(box, samples, tolerance, seed, **options):
         unseen = scoring[[point not in samples for point in scoring]]
         held_out = Curves(unseen, every(unseen)[:, ::2])

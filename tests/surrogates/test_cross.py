@@ -13,7 +13,7 @@ T = np.linspace(0.1, 1, 20)
 
 
 def approximate(function, ranges, budget, tolerance, **options):
-    """The error on unseen points when the tolerance is first met, and the curves used."""
+    """The unseen error when the tolerance is first met, the curves used, and the result."""
     box = Box.of(ranges)
 
     def curves(points):
@@ -24,7 +24,7 @@ def approximate(function, ranges, budget, tolerance, **options):
         if (error := relative_error(found.at(unseen), curves(unseen))) < tolerance:
             break
     assert len(samples) <= budget
-    return error, len(samples)
+    return error, len(samples), found
 
 
 @pytest.mark.parametrize("rank", [8, 3, 0])
@@ -60,11 +60,12 @@ def test_looks_elsewhere_when_the_middle_slice_says_nothing(background):
 
 def test_four_parameters_do_not_fill_the_grid():
     def function(a, b, c, d):
-        return np.exp(-0.1 * a * np.sqrt(c)) * (1 - np.exp(-T * b / (4 + d)))
+        return np.exp(-T * a / 20) / (1 + T**2 * b / 10 + np.sqrt(T * c) / 2 + np.log(1 + T * d))
 
-    error, used = approximate(function, dict.fromkeys("abcd", (1, 10)), 2000, 1e-4)
-    assert error < 1e-4
-    assert used < 6**4 / 4
+    ranges = dict.fromkeys("abcd", (1, 10))
+    error, used, found = approximate(function, ranges, 2000, 1e-5)
+    assert error < 1e-5
+    assert used < np.prod([len(nodes) for nodes in found.nodes]) / 4
 
 
 def test_linear_interpolation_follows_a_kink():

@@ -33,4 +33,4 @@ def test_posterior_and_its_gradient_at_a_training_point(kernel):
         variance = 1 - gain @ covariance(x) + found.noise
         np.testing.assert_allclose(found.deviation(x) ** 2, variance, rtol=1e-5)
     assert np.isfinite(jax.grad(lambda x: found(x).sum())(points[0])).all()
-    assert_lowers_for_cuda(found.deviation, points[0])
+    assert_lowers_for_cuda(lambda x: found.deviation(x), points[0])

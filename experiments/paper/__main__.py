@@ -1,0 +1,74 @@
+"""Run the paper's study: `python -m experiments.paper`. After a stop, it goes on where it was."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from bt_jax.errors import unknown
+from bt_jax.io.files import atomic
+from bt_jax.plot.figures import save
+from bt_jax.plot.slices import plot_flow, plot_medium
+from experiments.paper import defaults, figures, protocol, report
+from experiments.paper.study import QUICK, REGIMES, Regime, Size, wall
+
+
+def main(
+    out: Annotated[Path, typer.Option(help="Where results go.")] = Path("results/paper"),
+    regime: Annotated[list[str] | None, typer.Option(help="Only these regimes.")] = None,
+    quick: Annotated[bool, typer.Option(help="A tiny wall and few curves, as a check.")] = False,
+    four: Annotated[bool, typer.Option(help="Add the cross in four parameters.")] = False,
+    peers: Annotated[bool, typer.Option(help="Add scikit-learn and SMT.")] = False,
+) -> None:
+    """Write the paper's twelve tables and its figures, beside what `train`'s defaults reach."""
+    jax.config.update("jax_enable_x64", True)
+    size, out = (QUICK, out / "quick") if quick else (Size(), out)
+    if strangers := [name for name in regime or [] if name not in REGIMES]:
+        raise typer.BadParameter(str(unknown("regime", strangers[0], REGIMES)))
+
+    def step(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        path = out / "steps" / f"{name}.json"
+        if not path.exists():
+            print(f"Running {name}", file=sys.stderr)
+            text = json.dumps(work(*arguments), default=lambda x: np.asarray(x).tolist())
+            with atomic(path) as draft:
+                draft.write_text(text)
+        return json.loads(path.read_text())
+
+    results: dict[str, Any] = {"regimes": {}}
+    for name in regime or REGIMES:
+        setting = Regime(*REGIMES[name], size)
+        found = results["regimes"][name] = {
+            part: {m: step(f"{name}-{part}-{m}", run, setting, m) for m in report.METHODS}
+            for part, run in (("defaults", defaults.run), ("protocol", protocol.run))
+        }
+        checked = range(size.checked_curves)
+        found["floor"] = [step(f"{name}-floor-{k}", defaults.floor, setting, k) for k in checked]
+        if peers:
+            from experiments.paper.peers import run as compare
+
+            found["peers"] = step(f"{name}-peers", compare, setting)
+        points = found["protocol"]["cross"]["training"]
+        save(figures.plot_cross_points(points, size.grid_nodes), out / f"{name}-cross.png")
+        for kind, zoom in (("curves", False), ("zoom", True)):
+            save(figures.plot_curves(found["protocol"], zoom=zoom), out / f"{name}-{kind}.png")
+    if four:
+        target = 1e-2 if quick else 1e-4
+        setting = Regime("linear", defaults.FOUR, replace(size, tolerance=target / 100))
+        results["four"] = step("four", defaults.four_parameters, setting, target)
+    flow = wall(size.voxels)
+    save(plot_medium([("wall", flow.medium)]), out / "wall.png")
+    save(plot_flow(flow), out / "flow.png")
+    with atomic(out / "tables.md") as draft:
+        draft.write_text(report.markdown(results), encoding="utf-8")
+    print(f"Wrote the tables and figures to {out}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,91 @@
+"""The paper's wall and regimes, and the curves that every part of the study shares."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from bt_jax import Flow, Model, PoreModel, solve_flow, sphere_packing
+from bt_jax.surrogates.box import Box
+from bt_jax.surrogates.selection import Curves
+from bt_jax.surrogates.training import simulated_times
+
+TIMES = np.linspace(1e-5, 2e-3, 200)
+PARAMETERS = {"velocity": 0.047, "washcoat_diffusivity": 0.01, "Da": 1.0, "Pe": 1.0}
+STRONG = {"Da": (800.0, 1200.0), "Pe": (0.05, 0.1)}
+REGIMES = {
+    "diffusion": ("linear", {"Da": (0.01, 1.1), "Pe": (0.01, 1.1)}),
+    "strong": ("linear", STRONG),
+    "inhibited": ("inhibited", STRONG),
+}
+
+
+@dataclass(frozen=True)
+class Size:
+    """How much work the study does."""
+
+    voxels: int = 50
+    tolerance: float = 1e-8
+    process_curves: int = 100
+    network_curves: int = 600
+    cross_curves: int = 120
+    test_curves: int = 100
+    checked_curves: int = 10
+    grid_nodes: int = 15
+    adam_steps: int = 5000
+    seeds: int = 3
+
+
+QUICK = Size(8, 1e-4, 20, 20, 25, 20, 1, 5, 50, 1)
+
+
+@cache
+def wall(voxels: int) -> Flow:
+    """The flow through a packing of spheres that is 0.1 mm thick."""
+    return solve_flow(
+        sphere_packing([voxels] * 3, voxel_size=1e-4 / voxels, diameter=3, porosity=0.741)
+    )
+
+
+class Regime:
+    """A reaction and a box of parameters on the wall."""
+
+    def __init__(self, reaction: str, ranges: dict[str, tuple[float, float]], size: Size) -> None:
+        self.reaction, self.box, self.size = reaction, Box.of(ranges), size
+
+    @cached_property
+    def full(self) -> PoreModel:
+        """The solver on every voxel."""
+        inhibition = {"inhibition": 4.0} if self.reaction == "inhibited" else {}
+        return PoreModel(
+            wall(self.size.voxels),
+            PARAMETERS | inhibition,
+            reaction=self.reaction,
+            inlet="fixed",
+            outlet="area",
+            tolerance=self.size.tolerance,
+        )
+
+    @cached_property
+    def model(self) -> Model:
+        """The reduced model that gives every curve of this regime."""
+        return self.full.for_sweep(self.box.ranges, simulated_times(self.full, TIMES), 10_000)
+
+    def simulate(self, points: np.ndarray) -> np.ndarray:
+        """The curves at points of the unit box."""
+        return self.model.curves(self.box.from_unit(points), TIMES)
+
+    def uniform(self, count: int, seed: int) -> Curves:
+        """Curves at uniformly random points."""
+        points = np.random.default_rng([2023, seed]).random((count, len(self.box.names)))
+        return Curves(points, self.simulate(points))
+
+    @cached_property
+    def validation(self) -> Curves:
+        """The curves that choose between configurations."""
+        return self.uniform(self.size.test_curves, 1)
+
+    @cached_property
+    def test(self) -> Curves:
+        """The curves that only score."""
+        return self.uniform(self.size.test_curves, 2)
