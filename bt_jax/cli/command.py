@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -65,6 +66,8 @@ def register(app: typer.Typer, command: Callable[..., Report]) -> None:
 
 
 def _start_jax(device: Device) -> None:
+    # Dense problems here are small, and OpenBLAS's idle threads spin on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import jax
 
     from bt_jax.io.cache import cache_folder

@@ -52,7 +52,7 @@ def demo(
     run(inspect, case, figure=out / "medium.png")
     run(flow, case, figure=out / "flow.png")
     run(simulate, case, out=curve, figure=out / "curve.png", front=out / "concentration.png")
-    run(sweep, case, samples=60, out=curves, figure=out / "curves.png")
+    run(sweep, case, samples=24, out=curves, figure=out / "curves.png")
     run(train, case, method="gp", budget=60, out=model, figure=out / "surrogate.png")
 
     study = open_case(case)
