@@ -83,8 +83,6 @@ def _cores() -> int | None:
 
 
 if __name__ == "__main__":
-    # Small BLAS calls only lose by threads. XLA has its own, which this does not limit.
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     try:
         main()
     except BtJaxError as error:

@@ -23,7 +23,7 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_enable_compilation_cache", False)
 
 TOLERANCES = {"linear": 1e-5, "inhibited": 1e-4}
-TIGHT = {"linear": 1e-9, "inhibited": 1e-6}
+TIGHT = {"linear": 1e-8, "inhibited": 1e-6}
 """The tolerances of the solves that errors are measured against."""
 
 
@@ -127,7 +127,7 @@ def bandwidth(medium: Medium) -> dict[str, tuple[float, int]]:
     }
     found = {}
     for name, (kernel, operand, vector, read) in kernels.items():
-        repeats = max(10, 2**24 // vector.size)
+        repeats = max(40, 2**26 // vector.size)
         work = partial(_repeated, kernel, repeats, operand, vector)
         timed(work)
         seconds = _warm(work)[0] / repeats

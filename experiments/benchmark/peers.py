@@ -1,8 +1,9 @@
-"""SciPy's side, timed. Each function is meant for a fresh process."""
+"""SciPy's side, timed on one thread. Each function is meant for a fresh process."""
 
 from itertools import islice
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bt_jax.medium import Medium, Phase
 from experiments.benchmark import scipy_peer
@@ -10,6 +11,7 @@ from experiments.benchmark.measure import Run, curve_error, timed
 from experiments.benchmark.media import RESIDENCE, TIMES, parameters
 
 
+@threadpool_limits.wrap(1)
 def stokes(medium: Medium, exact: float) -> Run:
     """At the loosest power of ten that gives the permeability to 1e-4."""
     for tolerance in 10.0 ** -np.arange(6, 12):
@@ -19,6 +21,7 @@ def stokes(medium: Medium, exact: float) -> Run:
     return Run(seconds, error, note=f"rtol {tolerance:g}")
 
 
+@threadpool_limits.wrap(1)
 def curve(medium: Medium, velocities: tuple[np.ndarray, ...], exact: np.ndarray) -> Run:
     """One step an output. Assembly and one multigrid set-up are timed; the flow is given."""
     masks = medium.reachable("fixed"), medium.phases == Phase.WASHCOAT
