@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bt_jax.numerics import dense
 from bt_jax.numerics.grid import COARSEST, Coarsening, stored, take
 from bt_jax.numerics.stencil import Stencil
 
@@ -140,4 +141,4 @@ def _inverse(neighbours: Array, weights: Array, sink: Array) -> Array:
     matrix = (
         jnp.diag(jnp.where(used, diagonal, 1)).at[jnp.arange(len(sink)), neighbours].add(-weights)
     )
-    return jnp.linalg.inv(matrix) * used * used[:, None]
+    return dense.inverse(matrix) * used * used[:, None]

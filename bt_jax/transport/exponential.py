@@ -48,9 +48,9 @@ def _change(generator: Array, states: Array, time: Array | float, order: int) ->
 
 
 def respond(
-    matrix: Array, source: Array, loss: Array, feed: Feed, times: Array
+    matrix: Array, source: Array, steady: Array, loss: Array, feed: Feed, times: Array
 ) -> tuple[Array, Array]:
-    """Solve y′ + matrix @ y = source · feed(t).
+    """Solve y′ + matrix @ y = source · feed(t), where `steady` is y under a unit feed.
 
     Returns y at time zero and at each time, as columns, and the integral of `loss @ y` up to each.
     """
@@ -60,7 +60,7 @@ def respond(
     generator = generator.at[size, :size].set(loss).at[:size, -2].set(source).at[-2, -1].set(1)
     horizon = times.max()
     advance = Propagator.of(generator, horizon)
-    initial = jnp.linalg.solve(matrix, source) if feed.initial else jnp.zeros(size)
+    initial = feed.initial * steady
 
     def next_knot(state: Array, knot: tuple[Array, Array]) -> tuple[Array, Array]:
         wait, inlet = knot

@@ -89,7 +89,7 @@ def _project_with_slopes(
     slopes = lax.map(slope, jnp.eye(len(numbers))) if numbers else None
     in_washcoat = None
     if len(numbers) < len(varied):
-        in_washcoat = jnp.where(basis.filled[:, None], basis.vectors[:, physics.washcoat_cells], 0)
+        in_washcoat = basis.vectors[:, physics.washcoat_cells]
     return projected, evidence, slopes, in_washcoat
 
 

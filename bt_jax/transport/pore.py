@@ -13,12 +13,23 @@ from numpy.typing import ArrayLike
 from bt_jax.errors import InputError, unknown
 from bt_jax.flow import Flow
 from bt_jax.medium import Phase
-from bt_jax.model import Limits, Model, Parameters, Solution, raise_on_failure, require_x64
+from bt_jax.model import (
+    Limits,
+    Model,
+    Parameters,
+    Progress,
+    Ranges,
+    Solution,
+    raise_on_failure,
+    require_x64,
+    silent,
+)
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.linear import project_through
 from bt_jax.transport.nonlinear import step_through
 from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
 from bt_jax.transport.rates import RATES
+from bt_jax.transport.reduced import reduce_linear
 
 Rate = Callable[[Array, dict[str, Array]], Array]
 
@@ -105,6 +116,17 @@ class PoreModel(Model):
     def with_tolerance(self, tolerance: float) -> Self:
         return eqx.tree_at(
             lambda m: m.tolerance, self, jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
+        )
+
+    def for_sweep(
+        self, ranges: Ranges, times: ArrayLike, count: int, progress: Progress = silent
+    ) -> Model:
+        """A reduced model, where building and checking one takes fewer solves than `count`."""
+        times = jnp.asarray(self.admit({}, times)[1])
+        if self.reaction != "linear" or not ranges or count < 10 + 10 * len(ranges):
+            return self
+        return reduce_linear(
+            self, self.physics, self.feed, float(self.tolerance), ranges, times, count, progress
         )
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:

@@ -5,21 +5,22 @@ loose solve corrects the projected field at one time, and another its adjoint. T
 is the product of the two errors, and each pair mends what earlier loose solves left.
 """
 
-import os
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.numerics import Multigrid, bicgstab
+from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.grid import stored
 from bt_jax.transport.exponential import Propagator
 from bt_jax.transport.feed import Feed
-from bt_jax.transport.subspace import Basis, Linear, Projected
+from bt_jax.transport.subspace import Basis, Linear, Projected, unit
 
-_SOLVE_TOLERANCE = float(os.environ.get("ST", 1e-2))
-_SOLVE_CYCLES = int(os.environ.get("SC", 200))
-_SHIFT = float(os.environ.get("SH", 3))
+_SOLVE_TOLERANCE = 1e-3
+_SOLVE_CYCLES = 400
+_SHIFT = 10.0  # over the time that a solve corrects
 _BASIS_BYTES = 4e9
 
 
@@ -30,6 +31,17 @@ class Growth(NamedTuple):
     projected: Projected
     error: Array
     cycles: Array
+
+
+class _State(NamedTuple):
+    """`sides` spans the field's own vectors, then the adjoint's, as rows of coordinates.
+
+    Each side is corrected from its own span. From the whole basis it takes twice the solves.
+    """
+
+    growth: Growth
+    sides: Array
+    history: Array
 
 
 def capacity_for(cells: int) -> int:
@@ -49,26 +61,43 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     multigrid = Multigrid.of(problem.stiffness)
     sound = jnp.isfinite(problem.stiffness.sink.sum() + problem.capacity.sum() + times.sum())
 
-    def add_pair(state: tuple[Growth, Array]) -> tuple[Growth, Array]:
-        (basis, projected, _, cycles), history = state
+    def add_pair(state: _State) -> _State:
+        (basis, projected, _, cycles), sides, history = state
         turn = basis.size // 2
-        pair, spent = corrections(problem, multigrid, basis, projected, moment(turn, feed, times))
+        time = moment(turn, feed, times)
+
+        def responses(p: Projected) -> Array:
+            size = len(p.mass)
+            return jnp.pad(
+                step_responses(p, sides[:, : size // 2, :size], time),
+                ((0, 0), (0, capacity - size)),
+            )
+
+        pair, spent = corrections(
+            problem, multigrid, basis.fields(projected.sized(basis.size, responses)), time
+        )
         basis = basis.extended(pair)
         projected = projected.extended(problem, basis)
+        sides = sides.at[:, turn].set(jax.vmap(_new_direction)(sides, basis.coordinates(pair)))
         curve = projected.sized(basis.size, lambda p: p.curve(feed, times)[0])
         # Slow convergence hides in small changes, so look further back as the basis grows.
         age = turn - jnp.arange(len(history))
-        recent = (age > 0) & (age <= 2 + turn // 8)
+        recent = (age > 0) & (age <= 2 + turn // 12)
         error = jnp.max(jnp.where(recent, distance(curve, history), 0))
         error = jnp.where(jnp.isnan(error) | (turn < 4), jnp.inf, error)
-        return Growth(basis, projected, error, cycles + spent), history.at[turn].set(curve)
+        return _State(
+            Growth(basis, projected, error, cycles + spent), sides, history.at[turn].set(curve)
+        )
 
-    def unfinished(state: tuple[Growth, Array]) -> Array:
-        return sound & (state[0].error > tolerance) & (state[0].basis.size < capacity)
+    def unfinished(state: _State) -> Array:
+        return sound & (state.growth.error > tolerance) & (state.growth.basis.size < capacity)
 
-    basis = Basis.uniform(len(problem.capacity), capacity)
-    start = Growth(basis, Projected.of(problem, basis), jnp.array(jnp.inf), jnp.array(0))
-    return lax.while_loop(unfinished, add_pair, (start, jnp.zeros((capacity // 2, len(times)))))[0]
+    cells, turns = len(problem.capacity), capacity // 2
+    # With the uniform field in its basis, a projection conserves mass.
+    basis = Basis.empty(cells, capacity).extended(jnp.ones((2, cells)))
+    growth = Growth(basis, Projected.of(problem, basis), jnp.array(jnp.inf), jnp.array(0))
+    start = _State(growth, jnp.zeros((2, turns, capacity)), jnp.zeros((turns, len(times))))
+    return lax.while_loop(unfinished, add_pair, start).growth
 
 
 def moment(turn: Array, feed: Feed, times: Array) -> Array:
@@ -83,15 +112,10 @@ def moment(turn: Array, feed: Feed, times: Array) -> Array:
 
 
 def corrections(
-    problem: Linear, multigrid: Multigrid, basis: Basis, projected: Projected, time: Array
+    problem: Linear, multigrid: Multigrid, responses: Array, time: Array
 ) -> tuple[Array, Array]:
-    """What the basis lacks of the step response at `time` and of its adjoint; the V-cycles spent."""
-    capacity = len(basis.vectors)
-
-    def states(p: Projected) -> Array:
-        return jnp.pad(_step_responses(p, time), ((0, 0), (0, capacity - len(p.mass))))
-
-    field, rate, adjoint, adjoint_rate = stored(basis.fields(projected.sized(basis.size, states)))
+    """What the step response at `time` and its adjoint lack, and the V-cycles spent on that."""
+    field, rate, adjoint, adjoint_rate = (stored(response) for response in responses)
     source, probe = problem.readouts[:2]
     shift = _SHIFT / time * problem.capacity
     cycle = multigrid.shifted(shift)
@@ -117,20 +141,27 @@ def corrections(
     return jnp.stack(pair), cycles
 
 
-def _step_responses(projected: Projected, time: Array) -> Array:
+def _new_direction(span: Array, vector: Array) -> Array:
+    for _ in range(2):
+        vector = unit(vector - (span @ vector) @ span)
+    return vector
+
+
+def step_responses(projected: Projected, sides: Array, time: Array) -> Array:
     """The coordinates of the step response and of its rate, then the same for the adjoint."""
-    mass, stiffness = projected.regular()
-    size, steady = len(mass), jnp.isinf(time)
+    size, steady = sides.shape[1], jnp.isinf(time)
 
-    def one(stiffness: Array, load: Array) -> Array:
-        explicit = jnp.linalg.solve(mass, jnp.column_stack([-stiffness, load]))
+    def one(span: Array, stiffness: Array, load: Array) -> Array:
+        own = projected._replace(
+            mass=span @ projected.mass @ span.T, stiffness=span @ stiffness @ span.T
+        )
+        mass, stiffness = own.regular()
+        explicit = inverse(mass) @ jnp.column_stack([-stiffness, span @ load])
         generator = jnp.vstack([explicit, jnp.zeros(size + 1)])
-        finite = jnp.where(steady, 1.0, time)
-        state = Propagator.of(generator, finite).rungs[-1][:size, -1]
-        state = jnp.where(steady, jnp.linalg.solve(stiffness, load), state)
-        return jnp.stack([state, explicit @ jnp.append(state, 1)])
+        state = Propagator.of(generator, jnp.where(steady, 1.0, time)).rungs[-1][:size, -1]
+        state = jnp.where(steady, inverse(stiffness) @ (span @ load), state)
+        return jnp.stack([state, explicit @ jnp.append(state, 1)]) @ span
 
-    both = lax.map(
-        lambda side: one(*side), (jnp.stack([stiffness, stiffness.T]), projected.readouts[:2])
-    )
-    return jnp.nan_to_num(both.reshape(4, size), posinf=0, neginf=0)
+    stiffnesses = jnp.stack([projected.stiffness, projected.stiffness.T])
+    both = lax.map(lambda side: one(*side), (sides, stiffnesses, projected.readouts[:2]))
+    return jnp.nan_to_num(both.reshape(4, -1), posinf=0, neginf=0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.numerics import Stencil
+from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.grid import stored
 from bt_jax.transport.exponential import respond
 from bt_jax.transport.feed import Feed
@@ -17,20 +18,14 @@ _CHUNK = 8
 
 
 class Basis(NamedTuple):
-    """The first `size` rows of `vectors`, each of norm 1 or 0. The other rows cost no time."""
+    """The first `size` rows of `vectors`, each of norm 1 or 0. The rest are zero and go unread."""
 
     vectors: Array
     size: Array
 
     @classmethod
-    def uniform(cls, cells: int, capacity: int) -> "Basis":
-        """Starts from the uniform field, which makes every projection conserve mass."""
-        first = jnp.zeros((2, cells)).at[0].set(cells**-0.5)
-        return cls(lax.empty((capacity, cells), float).at[:2].set(first), jnp.array(2))
-
-    @property
-    def filled(self) -> Array:
-        return jnp.arange(len(self.vectors)) < self.size
+    def empty(cls, cells: int, capacity: int) -> "Basis":
+        return cls(jnp.zeros((capacity, cells)), jnp.array(0))
 
     def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
         def visit(chunk: Array, total: Array) -> Array:
@@ -41,22 +36,18 @@ class Basis(NamedTuple):
 
     def coordinates(self, fields: Array) -> Array:
         """(count, capacity): each field's product with each vector."""
-        products = self._over_chunks(
+        return self._over_chunks(
             lambda total, at, rows: lax.dynamic_update_slice_in_dim(
                 total, fields @ rows.T, at, axis=1
             ),
             jnp.zeros((len(fields), len(self.vectors))),
         )
-        return jnp.where(self.filled, products, 0)
 
     def fields(self, coordinates: Array) -> Array:
         """(count, cells): the fields with these coordinates."""
 
         def add(total: Array, at: Array, rows: Array) -> Array:
-            weights = lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1)
-            for k in range(_CHUNK):
-                total += weights[:, k, None] * jnp.where(at + k < self.size, rows[k], 0)
-            return total
+            return total + lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1) @ rows
 
         return self._over_chunks(add, jnp.zeros((len(coordinates), self.vectors.shape[1])))
 
@@ -65,16 +56,16 @@ class Basis(NamedTuple):
 
         def orthogonalise(_: Array, pair: Array) -> Array:
             first, second = pair - self.fields(self.coordinates(pair))
-            first = _unit(first)
-            return jnp.stack([first, _unit(second - (first @ second) * first)])
+            first = unit(first)
+            return jnp.stack([first, unit(second - (first @ second) * first)])
 
-        pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([_unit(field) for field in pair]))
+        pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([unit(field) for field in pair]))
         return Basis(
             lax.dynamic_update_slice_in_dim(self.vectors, pair, self.size, 0), self.size + 2
         )
 
 
-def _unit(field: Array) -> Array:
+def unit(field: Array) -> Array:
     """Scaled to norm 1; zero if all that is left of it is rounding."""
     norm = jnp.sqrt(field @ field)
     return jnp.where(norm > 1e-10, field / norm, 0)
@@ -116,10 +107,14 @@ class Projected(NamedTuple):
     supply: Array
 
     @classmethod
+    def empty(cls, problem: Linear, capacity: int) -> "Projected":
+        square = jnp.zeros((capacity, capacity))
+        return cls(square, square, square[:4], problem.readouts[0].sum())
+
+    @classmethod
     def of(cls, problem: Linear, basis: Basis) -> "Projected":
         """The Galerkin projection, with zeros in the basis's unused places."""
-        square = jnp.zeros(2 * basis.vectors.shape[:1])
-        empty = cls(square, square, square[:4], problem.readouts[0].sum())
+        empty = cls.empty(problem, len(basis.vectors))
         return lax.fori_loop(
             0,
             basis.size // 2,
@@ -176,8 +171,9 @@ class Projected(NamedTuple):
         """The curve, and the mass balance's relative error at the last time."""
         source, probe, loss, storage = self.readouts
         mass, stiffness = self.regular()
-        explicit = jnp.linalg.solve(mass, jnp.column_stack([stiffness, source]))
-        states, lost = respond(explicit[:, :-1], explicit[:, -1], loss, feed, times)
+        undo_mass = inverse(mass)
+        steady = inverse(stiffness) @ source if feed.initial else 0 * source
+        states, lost = respond(undo_mass @ stiffness, undo_mass @ source, steady, loss, feed, times)
         last = times.argmax() + 1
         given = self.supply * feed.integral(times.max()) + storage @ states[:, 0]
         imbalance = given - lost[last] - storage @ states[:, last]
