@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.numerics import Stencil
-from bt_jax.numerics.grid import stored, take
+from bt_jax.numerics.grid import take
 from bt_jax.transport.operator import Operator
 
 STEEPNESS = 2.0
@@ -50,18 +50,23 @@ class Limiter(eqx.Module):
         inlet_push = jnp.clip(-operator.source, 0, strongest)
         return cls(grid.neighbours, own - grid.across(own), inlet_push, low, high, strongest > 0)
 
-    def outflow(self, c: Array, feed: Array) -> tuple[Array, Array]:
-        """What leaves each cell, and the total that leaves through the inlet."""
+    def outflow(self, c: Array, feed: Array) -> Array:
+        """What leaves each cell."""
 
-        def limited() -> tuple[Array, Array]:
-            inlet = self._flux(self.inlet_push, c, feed)
+        def limited() -> Array:
             links = (
                 self._flux(push, c, take(c, cells))
                 for push, cells in zip(self.push, self.neighbours, strict=True)
             )
-            return sum(links, inlet), inlet.sum()
+            return sum(links, self._flux(self.inlet_push, c, feed))
 
-        return lax.cond(self.needed, limited, lambda: (jnp.zeros_like(c), jnp.zeros(())))
+        return lax.cond(self.needed, limited, lambda: jnp.zeros_like(c))
+
+    def through_inlet(self, c: Array, feed: Array) -> Array:
+        """The sum of `outflow`, in which the links cancel."""
+        return lax.cond(
+            self.needed, lambda: self._flux(self.inlet_push, c, feed).sum(), lambda: 0.0
+        )
 
     def added_to(self, stencil: Stencil, c: Array, feed: Array) -> Stencil:
         """`stencil` plus the Jacobian of `outflow` at `c`."""
@@ -80,7 +85,7 @@ class Limiter(eqx.Module):
     def _flux(self, push: Array, here: Array, there: Array) -> Array:
         upwind = jnp.where(push > 0, here, there)
         jump = jnp.where(push > 0, here - there, there - here)
-        room = jnp.where(jump > 0, self.high - upwind, upwind - self.low)
-        cap = STEEPNESS * (room + SLACK * (self.high - self.low))
+        span = self.high - self.low
+        cap = STEEPNESS * ((upwind - self.low) * (self.high - upwind) / span + SLACK * span)
         # Beyond a bound the cap turns negative, and the push pulls the cell back.
         return push * jump * (1 - cap * lax.rsqrt(cap * cap + jump * jump + 1e-100))

@@ -6,17 +6,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.model import Parameters, Solution, Status
-from bt_jax.numerics import Multigrid, bicgstab, solve
+from bt_jax.numerics import Multigrid
 from bt_jax.numerics.grid import stored
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.limiter import Limiter
 from bt_jax.transport.operator import Operator
 from bt_jax.transport.rates import Rate, evaluate_safely
-from bt_jax.transport.rosenbrock import Solver, System
-from bt_jax.transport.stepper import SMALLEST_CURVE, march, settle
+from bt_jax.transport.rosenbrock import StageSolver, System
+from bt_jax.transport.stage_solver import MultigridSolver
+from bt_jax.transport.stepper import SMALLEST_CURVE, march, settle, step_tolerance
 
-_MAX_CYCLES = 200
-ETA = 0.03
+_ALGEBRA = 0.015
+"""The share of a step's error left to its solves, whose errors later stages amplify."""
+
+_BOUNDED = 2e-4
+"""Looser steps than this overshoot the bounds that the limiter keeps."""
 
 
 class PoreSystem(System):
@@ -33,60 +37,46 @@ class PoreSystem(System):
     def time_scale(self) -> Array:
         operator = self.operator
         exchange = abs(operator.source) + sum(abs(operator.transport.weights))
-        return 0.1 / (exchange / operator.capacity).max()
+        return 1 / (exchange / operator.capacity).max()
 
     def mass(self, y: Array) -> Array:
         return self.operator.capacity * y
 
-    def reaction(self, y: Array) -> Array:
+    def rates(self, y: Array) -> Array:
         width = SMALLEST_CURVE * self.tolerance
-        return self.operator.reactivity * evaluate_safely(self.rate, y, self.parameters, width)
+        return stored(evaluate_safely(self.rate, y, self.parameters, width))
 
     def change(self, y: Array, feed: Array) -> Array:
-        y = stored(y)
-        operator, (limited, _) = self.operator, self.limiter.outflow(y, feed)
-        return operator.source * feed - operator.transport @ y - limited - self.reaction(y)
+        operator, y = self.operator, stored(y)
+        lost = operator.transport @ y + self.limiter.outflow(y, feed)
+        return operator.source * feed - lost - operator.reactivity * self.rates(y)
 
     def flows(self, y: Array, feed: Array) -> Array:
         """What the feed brings, and what leaves or reacts."""
-        lost = self.operator.drain @ y + self.limiter.outflow(y, feed)[1] + self.reaction(y).sum()
-        return jnp.stack([self.operator.source.sum() * feed, lost])
+        operator, y = self.operator, stored(y)
+        left = operator.drain @ y + self.limiter.through_inlet(y, feed)
+        return jnp.stack([operator.source.sum() * feed, left + operator.reactivity @ self.rates(y)])
 
     def outlet(self, y: Array) -> Array:
         return y @ self.operator.probe
 
-    def solver(self, y: Array, feed: Array, shift: Array, floor: Array | None) -> Solver:
-        _, slope = jax.jvp(self.reaction, (y,), (jnp.ones_like(y),))
+    def solver(self, y: Array, feed: Array, shift: Array, floor: Array) -> StageSolver:
+        slope = self.operator.reactivity * jax.jvp(self.rates, (y,), (jnp.ones_like(y),))[1]
         inertia = shift * self.operator.capacity
         matrix = self.limiter.added_to(self.operator.transport, y, feed).shifted(inertia + slope)
-        cycle = self.multigrid.shifted(inertia + slope)
-
-        def for_derivatives(rhs: Array) -> tuple[Array, Array]:
-            x, report = solve(matrix, rhs, tolerance=self.tolerance, multigrid=cycle)
-            return x, report.cycles
-
-        if floor is None:
-            return for_derivatives
-        allowed = inertia * (abs(y) + floor)
-
-        def for_stages(rhs: Array) -> tuple[Array, Array]:
-            rhs = rhs / allowed
-            goal = self.tolerance * ETA * jnp.maximum(1 / _rms(rhs), 0.1)
-            goal = jnp.minimum(goal, 0.1)
-            x, report = bicgstab(
-                lambda x: (matrix @ x) / allowed,
-                lambda r: cycle(r * allowed),
-                rhs,
-                goal,
-                _MAX_CYCLES,
-            )
-            return x * jnp.where(report.residual <= 2 * goal, 1.0, jnp.nan), report.cycles
-
-        return for_stages
+        scale, accuracy = abs(y) + floor, _ALGEBRA * self.tolerance
+        column_sums = inertia + slope + self.operator.drain
+        return MultigridSolver.of(
+            matrix,
+            self.multigrid.shifted(inertia + slope),
+            negligible=accuracy * inertia * scale,
+            tolerance=0.1 * accuracy,
+            refill=jnp.sign(column_sums) * scale / (abs(column_sums) @ scale),
+        )
 
     def relative_error(self, error: Array, before: Array, after: Array, floor: Array) -> Array:
-        scale = jnp.maximum(abs(before), abs(after)) + floor
-        return _rms(error / scale)
+        relative = error / (jnp.maximum(abs(before), abs(after)) + floor)
+        return jnp.sqrt(relative @ relative / len(relative))
 
 
 def step_through(
@@ -103,9 +93,8 @@ def step_through(
     levels = lax.stop_gradient(jnp.append(feed.values, feed.values - feed.jumps))
     limiter = Limiter.of(operator, jnp.minimum(levels.min(), 0), levels.max())
     multigrid = Multigrid.of(operator.transport)
-    system = PoreSystem(
-        operator, limiter, multigrid, parameters, jnp.asarray(tolerance, float), rate
-    )
+    local = jnp.minimum(step_tolerance(tolerance), jnp.where(limiter.needed, _BOUNDED, jnp.inf))
+    system = PoreSystem(operator, limiter, multigrid, parameters, local, rate)
     start, status = jnp.zeros_like(operator.capacity), jnp.array(int(Status.OK))
     if feed.initial:
         steady = settle(system, start, feed.initial, max_steps)
@@ -118,9 +107,7 @@ def step_through(
     imbalance = supplied - lost - system.mass(end.y).sum()
     balance = lax.stop_gradient(imbalance / jnp.where(supplied == 0, 1, supplied))
     spoil = jnp.where(status == Status.OK, 1.0, jnp.nan)
-    solution = Solution(spoil * end.curve, status, end.error, end.counts, balance)
+    solution = Solution(
+        spoil * end.curve, status, end.error / local * tolerance, end.counts, balance
+    )
     return solution, spoil * end.states if fields else None
-
-
-def _rms(x: Array) -> Array:
-    return jnp.sqrt(jnp.mean(x * x))

@@ -27,8 +27,8 @@ def evaluate_safely(rate: Rate, c: Array, parameters: Parameters, width: float |
     """`rate` for trial states of either sign, with a finite slope at zero even for √c.
 
     The rate is only asked about positive concentrations. It is mirrored about its value at zero,
-    and follows its secant within about `width` of it. A linear rate is unchanged.
+    and follows its secant within `width` of it.
     """
-    size = jnp.sqrt(c * c + width * width)
     at_zero = rate(jnp.zeros_like(c), parameters)
-    return at_zero + c * (rate(size, parameters) - at_zero) / size
+    rise = rate(jnp.maximum(abs(c), width), parameters) - at_zero
+    return at_zero + rise * jnp.clip(c * (1 / width), -1, 1)

@@ -5,8 +5,7 @@ numerical benchmarks within the Julia Differential Equations package", BIT 63 (2
 """
 
 import abc
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -57,8 +56,20 @@ _DENSE = np.array([
 _CLOCK = np.linalg.solve(-_C, np.ones(STAGES))  # the stages of t′ = 1 in a unit step
 _QUADRATURE = np.linalg.solve(-_C.T, _DENSE[0])
 
-Solver = Callable[[Array], tuple[Array, Array]]
-"""From a right-hand side to the solution, NaN if unconverged, and the V-cycles spent."""
+
+class StageSolver(eqx.Module):
+    """Solves with one step's matrix. A solve that does not converge gives NaN."""
+
+    cycles: eqx.AbstractVar[Array]
+    """The V-cycles spent on stages."""
+
+    @abc.abstractmethod
+    def solve(self, rhs: Array) -> Array:
+        """The solve for derivatives, which must be linear and transposable."""
+
+    def solve_stage(self, rhs: Array) -> tuple[Array, Self]:
+        """The solve for a stage, and a solver that may have learnt from it."""
+        return self.solve(rhs), self
 
 
 class System(eqx.Module):
@@ -84,12 +95,8 @@ class System(eqx.Module):
         """The curve's value for each row of `y`, linear in it."""
 
     @abc.abstractmethod
-    def solver(self, y: Array, feed: Array, shift: Array, floor: Array | None) -> Solver:
-        """Solves with `shift · mass − ∂change/∂y`.
-
-        Given a `floor`, errors that `relative_error` would find negligible may remain. Without
-        one, the solver serves derivatives: it must be linear and transposable.
-        """
+    def solver(self, y: Array, feed: Array, shift: Array, floor: Array) -> StageSolver:
+        """For `shift · mass − ∂change/∂y`. It may leave what `relative_error` finds negligible."""
 
     @abc.abstractmethod
     def relative_error(self, error: Array, before: Array, after: Array, floor: Array) -> Array:
@@ -101,51 +108,57 @@ class System(eqx.Module):
 
 
 class Step(eqx.Module):
-    """A step of `length` from `y`, during which the feed starts at `feed` and rises by `slope`."""
+    """A step of `length` from `y`, during which the feed starts at `feed` and rises by `slope`.
+
+    Errors count relative to the state, or to `floor` where that is larger.
+    """
 
     system: System
     y: Array
     length: Array
     feed: Array
     slope: Array
+    floor: Array
 
-    def take(self, floor: Array) -> tuple[Array, Array, Array]:
+    def take(self) -> tuple[Array, Array, Array]:
         """The (8, size) stages, the system's flows over the step, and the V-cycles spent.
 
         The last stage is the error estimate. The flows are integrated as if they were part of
         the state, which keeps every linear balance between the two.
         """
-        system, solve = self.system, self._solver(floor)
+        system = self.system
         _, by_feed = jax.jvp(lambda feed: system.change(self.y, feed), (self.feed,), (1.0,))
 
-        def fill(stages: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
+        def fill(known: tuple[Array, StageSolver], i: Array) -> tuple[Any, Array]:
+            stages, solver = known
             y, feed, inertia = self._stage(stages, i)
-            stage, cycles = solve(system.change(y, feed) + inertia + self._rises[i] * by_feed)
-            return stages.at[i].set(stage), (system.flows(y, feed), cycles)
+            rhs = system.change(y, feed) + inertia + self._rises[i] * by_feed
+            stage, solver = solver.solve_stage(rhs)
+            return (stages.at[i].set(stage), solver), system.flows(y, feed)
 
         unknown = jnp.zeros((STAGES, *self.y.shape))
-        stages, (flows, cycles) = lax.scan(fill, unknown, jnp.arange(STAGES))
-        mean = _combine(_QUADRATURE, stages), _QUADRATURE @ self._rises
+        (stages, solver), flows = lax.scan(fill, (unknown, self._solver()), jnp.arange(STAGES))
+        mean = combine(_QUADRATURE, stages), _QUADRATURE @ self._rises
         _, along = jax.jvp(system.flows, (self.y, self.feed), mean)
-        return stages, self.length * (_QUADRATURE @ flows + along), cycles.sum()
+        return stages, self.length * (_QUADRATURE @ flows + along), solver.cycles
 
     def end(self, stages: Array) -> Array:
         """The state after the step."""
-        return self.y + _combine(_DENSE[0], stages)
+        return self.y + combine(_DENSE[0], stages)
 
     @property
     def _rises(self) -> Array:
         """The stages of the feed."""
         return self.slope * self.length * _CLOCK
 
-    def _solver(self, floor: Array | None) -> Solver:
-        return self.system.solver(self.y, self.feed, 1 / (GAMMA * self.length), floor)
+    def _solver(self) -> StageSolver:
+        return self.system.solver(self.y, self.feed, 1 / (GAMMA * self.length), self.floor)
 
     def _stage(self, stages: Array, i: Array) -> tuple[Array, Array, Array]:
         """The state, feed and inertia of stage i."""
         a, c = jnp.asarray(_A)[i], jnp.asarray(_C)[i] / self.length
-        inertia = self.system.mass(_combine(c, stages))
-        return self.y + _combine(a, stages), self.feed + a @ self._rises, inertia
+        inertia = self.system.mass(combine(c, stages))
+        return self.y + combine(a, stages), self.feed + a @ self._rises, inertia
 
     def _defect(self, stages: Array, i: Array) -> Array:
         """What stage i's equation leaves over: zero for the stages of `take`."""
@@ -154,7 +167,7 @@ class Step(eqx.Module):
         return self.system.change(y, feed) + inertia + along
 
 
-def _combine(weights: Any, stages: Array) -> Array:
+def combine(weights: Any, stages: Array) -> Array:
     """`weights @ stages`, in a form that XLA fuses with what follows."""
     return sum((weights[i] * stages[i] for i in range(1, STAGES)), weights[0] * stages[0])
 
@@ -174,10 +187,10 @@ def differentiable(step: Step, stages: Array) -> Array:
 @differentiable.def_jvp
 def _differentiable_jvp(primals: tuple[Step, Array], tangents: Any) -> tuple[Array, Array]:
     step, stages = primals
-    solve = lax.stop_gradient(step)._solver(None)
+    solver = lax.stop_gradient(step)._solver()
 
     def fill(known: Array, i: Array) -> tuple[Array, None]:
         _, rhs = eqx.filter_jvp(lambda s, k: s._defect(k, i), (step, stages), (tangents[0], known))
-        return known.at[i].set(solve(rhs)[0]), None
+        return known.at[i].set(solver.solve(rhs)), None
 
     return stages, lax.scan(fill, jnp.zeros_like(stages), jnp.arange(STAGES))[0]

@@ -6,6 +6,7 @@ each block of steps and the stages of one block.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +59,14 @@ class _Attempt(NamedTuple):
     cycles: Array
 
 
+def step_tolerance(tolerance: float | Array) -> Array:
+    """The error allowed in one step, for `tolerance` in the curve: 2e-4 for 1e-4, 5e-9 for 1e-8.
+
+    The estimate is of an order below the result's, while more steps pile up more error.
+    """
+    return jnp.minimum(8 * jnp.asarray(tolerance, float) ** 1.15, 1e-2)
+
+
 def march(
     system: System, start: Array, feed: Feed, times: Array, max_steps: int, states: bool = False
 ) -> March:
@@ -105,17 +114,16 @@ def _advance(system: System, feed: Feed, times: Array, now: March, running: Arra
     ahead = times > now.time
     # The outputs so far bound the curve's RMS from below.
     known = jnp.sqrt(jnp.mean(jnp.where(ahead, 0, lax.stop_gradient(now.curve)) ** 2))
-    longest = Step(system, now.y, to_knot, level, slope)
+    floor = jnp.maximum(known, SMALLEST_CURVE)
+    longest = Step(system, now.y, to_knot, level, slope, floor)
     proposal = jnp.minimum(now.proposal, 1.2 * (times.max() - now.time))
-    found = _search(
-        *lax.stop_gradient((longest, proposal, jnp.maximum(known, SMALLEST_CURVE))), running
-    )
+    found = _search(lax.stop_gradient(longest), lax.stop_gradient(proposal), running)
     found = jax.tree.map(lambda x: checkpoint_name(x, "found"), found)
 
     accepted = running & (found.error <= system.tolerance)
     on_knot = accepted & (found.length == to_knot)
     length = jnp.where(on_knot, to_knot, jnp.where(accepted, found.length, 1.0))
-    step = Step(system, now.y, length, level, slope)
+    step = replace(longest, length=length)
     stages = jnp.where(accepted, differentiable(step, jnp.where(accepted, found.stages, 0)), 0)
     weights = interpolation(jnp.clip((times - now.time) / length, 0, 2))
     curve = system.outlet(now.y) + weights @ system.outlet(stages)
@@ -141,7 +149,7 @@ def _advance(system: System, feed: Feed, times: Array, now: March, running: Arra
     )
 
 
-def _search(longest: Step, proposal: Array, floor: Array, running: Array) -> _Attempt:
+def _search(longest: Step, proposal: Array, running: Array) -> _Attempt:
     """Shorten a step from `proposal` until its error is small enough, or give up."""
     system, y = longest.system, longest.y
 
@@ -150,9 +158,9 @@ def _search(longest: Step, proposal: Array, floor: Array, running: Array) -> _At
         length = 2 ** (jnp.floor(_RUNGS * jnp.log2(before.proposal)) / _RUNGS)
         on_knot = 1.05 * length >= longest.length
         length = jnp.where(on_knot, longest.length, length)
-        step = Step(system, y, length, longest.feed, longest.slope)
-        stages, flows, cycles = step.take(floor)
-        error = system.relative_error(stages[-1], y, step.end(stages), floor)
+        step = replace(longest, length=length)
+        stages, flows, cycles = step.take()
+        error = system.relative_error(stages[-1], y, step.end(stages), step.floor)
         factor = jnp.nan_to_num(0.85 * (system.tolerance / error) ** 0.2, nan=0.0)
         proposal = length * jnp.clip(factor, 0.2, jnp.where(before.attempts > 0, 1, 6))
         # A step cut short by a knot is no reason for a short one after it.
