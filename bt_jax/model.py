@@ -95,6 +95,10 @@ class Model(eqx.Module):
     parameters: eqx.AbstractVar[dict[str, Array]]
     """The values of the parameters that a call leaves out."""
 
+    # By identity, so that `jax.jit(model)` works although a model holds arrays.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__  # type: ignore[assignment]
+
     @property
     @abc.abstractmethod
     def limits(self) -> Mapping[str, Limits]:
@@ -141,6 +145,10 @@ class Model(eqx.Module):
 
     def with_tolerance(self, tolerance: float) -> Self:
         """This model, at least as accurate as `tolerance` where it has such a setting."""
+        return self
+
+    def with_rough_slopes(self) -> Self:
+        """This model with the same curves, and derivatives good to about 1e-3 if that is cheaper."""
         return self
 
     def for_sweep(

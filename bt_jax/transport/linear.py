@@ -5,7 +5,6 @@ a frozen basis. One basis serves any number of parameters, in forward and in rev
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,17 +16,26 @@ from jax import Array, lax
 from bt_jax.model import Solution, Status
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.physics import Physics
-from bt_jax.transport.projection import grow
+from bt_jax.transport.projection import TIGHTEST, grow
 from bt_jax.transport.subspace import Linear, Projected, combine
 
 Evidence = dict[str, Array]
 
 
 def project_through(
-    physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: Array
+    physics: Physics,
+    parameters: dict[str, Array],
+    feed: Feed,
+    times: Array,
+    tolerance: Array,
+    rough_slopes: bool,
 ) -> Solution:
     """The curve at `times` in seconds."""
-    projected, evidence = _project(parameters, lax.stop_gradient((physics, feed, times, tolerance)))
+    # The adjoint does not square a slope's error as it does the curve's, so slopes ask for more.
+    tighter = jnp.clip(1e-3 * tolerance, min=jnp.minimum(tolerance, TIGHTEST))
+    tolerances = jnp.array([tolerance, tolerance if rough_slopes else tighter])
+    setting = lax.stop_gradient((physics, feed, times, tolerances))
+    projected, evidence = _project(parameters, setting)
     evidence = lax.stop_gradient(evidence)
     curve, imbalance = projected.sized(evidence["size"], lambda p: p.curve(feed, times))
     status = jnp.where(evidence["converged"], Status.OK, Status.NOT_CONVERGED)
@@ -61,11 +69,8 @@ def _project_with_slopes(
     varied: tuple[str, ...],
 ) -> tuple[Projected, Evidence, Projected | None, Array | None]:
     """The projection; its slopes in the varied numbers; the basis in washcoat if a field varies."""
-    physics, feed, times, tolerance = setting
-    if varied:  # a slope's error is not squared by the adjoint as the curve's is
-        tolerance = jnp.clip(
-            tolerance * float(os.environ.get("DT", 1e-3)), jnp.minimum(tolerance, 1e-11)
-        )
+    physics, feed, times, tolerances = setting
+    tolerance = tolerances[1] if varied else tolerances[0]
     basis, projected, error, cycles = grow(
         linear_problem(physics, parameters), feed, times, tolerance
     )

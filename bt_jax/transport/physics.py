@@ -59,6 +59,12 @@ class Physics(eqx.Module):
         """L / u in seconds: the operator's unit of time."""
         return self.length / parameters["velocity"]
 
+    @eqx.filter_jit
+    def cell_peclet(self, parameters: Parameters) -> Array:
+        """The fastest face's velocity times the voxel size, over the diffusivity."""
+        per_area = self.domain.grid.shape[self.domain.axis] ** 2
+        return self.domain.outflow.max() / per_area / term_weights(parameters, self.length)[1]
+
     def reactivity(self, parameters: Parameters) -> Array:
         return term_weights(parameters, self.length)[4] * self._activity(parameters)
 

@@ -1,6 +1,7 @@
 """The pore-scale model: convection, diffusion and reaction in a voxel image."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Self
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from bt_jax.model import (
     Progress,
     Ranges,
     Solution,
+    Status,
     raise_on_failure,
     require_x64,
     silent,
@@ -28,13 +30,25 @@ from bt_jax.transport.feed import Feed
 from bt_jax.transport.linear import project_through
 from bt_jax.transport.nonlinear import step_through
 from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
+from bt_jax.transport.projection import TIGHTEST
 from bt_jax.transport.rates import RATES
 from bt_jax.transport.reduced import reduce_linear
+from bt_jax.transport.reduced_nonlinear import reduce_nonlinear
 
 Rate = Callable[[Array, dict[str, Array]], Array]
 
-TIGHTEST = 1e-11
-"""Below this tolerance, rounding decides the error."""
+METHODS = ("auto", "projection", "steps")
+
+_ROUGH_CELL_PECLET = 200
+"""Beyond this, a curve has more detail than a basis can hold, and time steps are the faster way."""
+
+
+class _Path(eqx.Module):
+    """How a linear rate is solved."""
+
+    steps: bool = eqx.field(static=True)
+    automatic: bool = eqx.field(static=True)
+    rough_slopes: bool = eqx.field(static=True, default=False)
 
 
 class PoreModel(Model):
@@ -53,13 +67,17 @@ class PoreModel(Model):
         tolerance: A bound on the curve's RMS error, relative to its own RMS or to 1e-4 of the feed,
             whichever is larger. The default is 1e-6 for the linear rate and 1e-4 otherwise.
         feed: A step unless given.
-        max_steps: The most time steps that a nonlinear rate or a field may take.
+        method: For the linear rate, "projection" or "steps". With "auto" a concrete call takes time
+            steps where convection is too strong for projection, and a traced call takes the way
+            that suits the model's own `parameters`.
+        max_steps: The most time steps that one curve may take.
     """
 
     parameters: dict[str, Array]
     physics: Physics
     feed: Feed
     tolerance: Array
+    path: _Path
     reaction: str | Rate = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
     sample: tuple[tuple[str, str], ...] = eqx.field(static=True)
@@ -74,6 +92,7 @@ class PoreModel(Model):
         outlet: str = "flux",
         tolerance: float | None = None,
         feed: Feed | None = None,
+        method: str = "auto",
         max_steps: int = 4096,
     ) -> None:
         require_x64()
@@ -84,6 +103,8 @@ class PoreModel(Model):
                 raise unknown("parameter", strangers[0], LIMITS)
             if reaction == "inhibited" and "inhibition" not in parameters:
                 raise InputError("The inhibited rate needs a value for the parameter inhibition.")
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
         if tolerance is None:
             tolerance = 1e-6 if reaction == "linear" else 1e-4
         if not TIGHTEST <= tolerance < 1:
@@ -98,6 +119,11 @@ class PoreModel(Model):
         self.reaction, self.max_steps = reaction, max_steps
         self.sample = ("medium", flow.medium.digest), ("flow", _digest(flow))
         self.parameters = jax.device_put(self.admit(self.parameters, [0.0])[0])
+        automatic = reaction == "linear" and method == "auto"
+        rough = automatic and bool(self.physics.cell_peclet(self.parameters) > _ROUGH_CELL_PECLET)
+        self.path = _Path(
+            steps=rough or reaction != "linear" or method == "steps", automatic=automatic
+        )
 
     @property
     def limits(self) -> Mapping[str, Limits]:
@@ -110,6 +136,10 @@ class PoreModel(Model):
         settings = {"reaction": reaction, "inlet": domain.inlet, "outlet": domain.outlet}
         return dict(self.sample) | settings | {"feed": self.feed.identity}
 
+    @property
+    def rate(self) -> Rate:
+        return self.reaction if callable(self.reaction) else RATES[self.reaction]
+
     def shape_of(self, name: str) -> tuple[int, ...]:
         return self.physics.domain.grid.shape if name == "activity" else ()
 
@@ -118,13 +148,34 @@ class PoreModel(Model):
             lambda m: m.tolerance, self, jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
         )
 
+    def with_rough_slopes(self) -> Self:
+        return self._with_path(rough_slopes=True)
+
+    def _with_path(self, **changes: bool) -> Self:
+        return eqx.tree_at(lambda m: m.path, self, replace(self.path, **changes))
+
+    def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
+        peclet = self.physics.cell_peclet(self.admit(parameters, times)[0])
+        if not self.path.automatic or any(
+            isinstance(x, jax.core.Tracer)
+            for x in jax.tree.leaves((self, parameters, times, peclet))
+        ):
+            return super().solve(parameters, times, throw=throw)
+        if peclet <= _ROUGH_CELL_PECLET:
+            solution = Model.solve(self._with_path(steps=False), parameters, times, throw=False)
+            if solution.status == Status.OK:
+                return solution
+        return Model.solve(self._with_path(steps=True), parameters, times, throw=throw)
+
     def for_sweep(
         self, ranges: Ranges, times: ArrayLike, count: int, progress: Progress = silent
     ) -> Model:
         """A reduced model, where building and checking one takes fewer solves than `count`."""
         times = jnp.asarray(self.admit({}, times)[1])
-        if self.reaction != "linear" or not ranges or count < 10 + 10 * len(ranges):
+        if not ranges or count < 10 + 10 * len(ranges):
             return self
+        if self.reaction != "linear":
+            return reduce_nonlinear(self, ranges, times, count // 2, progress)
         return reduce_linear(
             self, self.physics, self.feed, float(self.tolerance), ranges, times, count, progress
         )
@@ -134,31 +185,39 @@ class PoreModel(Model):
         return in_si(self.parameters | dict(parameters), self.physics.length)
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        if self.reaction == "linear":
-            return project_through(self.physics, parameters, self.feed, times, self.tolerance)
-        return self._step(parameters, times, fields=False)[0]
+        if self.path.steps:
+            return self.stepped(parameters, times)[0]
+        return project_through(
+            self.physics, parameters, self.feed, times, self.tolerance, self.path.rough_slopes
+        )
 
     def fields(self, parameters: Parameters, times: ArrayLike) -> Array:
         """The concentration in every voxel, (times, *image shape).
 
         It is NaN wherever the solute cannot go: in inert voxels and in sealed pores.
         """
-        solution, fields = self._step(*self.admit(parameters, times), fields=True)
+        full, moments = self.admit(parameters, times)
+        solution, fields = self.stepped(full, moments, moments)
         raise_on_failure(solution.status, parameters)
         return self.physics.domain.grid.scatter(
             fields * jnp.where(solution.status, jnp.nan, 1), jnp.nan
         )
 
     @eqx.filter_jit
-    def _step(
-        self, parameters: dict[str, Array], times: Array, *, fields: bool
+    def stepped(
+        self, parameters: dict[str, Array], times: Array, moments: Array | None = None
     ) -> tuple[Solution, Array]:
+        """The time-stepper's curve and its (moments, cells) fields, for admitted arguments."""
         unit, feed = self.physics.residence_time(parameters), self.feed
-        feed = Feed(feed.knots / unit, feed.values, feed.slopes * unit, feed.initial)
-        rate = self.reaction if callable(self.reaction) else RATES[self.reaction]
-        operator = self.physics.operator(parameters)
         return step_through(
-            operator, rate, parameters, feed, times / unit, self.tolerance, self.max_steps, fields
+            self.physics.operator(parameters),
+            self.rate,
+            parameters,
+            Feed(feed.knots / unit, feed.values, feed.slopes * unit, feed.initial),
+            times / unit,
+            self.tolerance,
+            self.max_steps,
+            None if moments is None else moments / unit,
         )
 
 

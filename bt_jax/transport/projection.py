@@ -18,8 +18,10 @@ from bt_jax.transport.exponential import Propagator
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.subspace import Basis, Linear, Projected, unit
 
-_SOLVE_TOLERANCE = 1e-3
-_SOLVE_CYCLES = 400
+TIGHTEST = 1e-11
+"""Below this tolerance, rounding decides the error."""
+
+_SOLVE_CYCLES = 1000
 _SHIFT = 10.0  # over the time that a solve corrects
 _BASIS_BYTES = 4e9
 
@@ -46,7 +48,7 @@ class _State(NamedTuple):
 
 def capacity_for(cells: int) -> int:
     """The most vectors that a basis may hold."""
-    return 8 * int(min(max(_BASIS_BYTES / (64 * cells), 5), 40))
+    return 8 * int(min(max(_BASIS_BYTES / (64 * cells), 5), 32))
 
 
 def distance(curve: Array, other: Array) -> Array:
@@ -59,12 +61,13 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     """Add pairs until the curve has stopped changing by `tolerance`, or the basis is full."""
     capacity = capacity_for(len(problem.capacity))
     multigrid = Multigrid.of(problem.stiffness)
+    accuracy = _solve_tolerance(problem, tolerance)
     sound = jnp.isfinite(problem.stiffness.sink.sum() + problem.capacity.sum() + times.sum())
 
     def add_pair(state: _State) -> _State:
         (basis, projected, _, cycles), sides, history = state
         turn = basis.size // 2
-        time = moment(turn, feed, times)
+        time = _doubtful_moment(turn, feed, times, abs(history[turn - 1] - history[turn - 2]))
 
         def responses(p: Projected) -> Array:
             size = len(p.mass)
@@ -73,9 +76,8 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
                 ((0, 0), (0, capacity - size)),
             )
 
-        pair, spent = corrections(
-            problem, multigrid, basis.fields(projected.sized(basis.size, responses)), time
-        )
+        fields = basis.fields(projected.sized(basis.size, responses))
+        pair, spent = _corrections(problem, multigrid, fields, time, accuracy)
         basis = basis.extended(pair)
         projected = projected.extended(problem, basis)
         sides = sides.at[:, turn].set(jax.vmap(_new_direction)(sides, basis.coordinates(pair)))
@@ -111,8 +113,26 @@ def moment(turn: Array, feed: Feed, times: Array) -> Array:
     return jnp.where(turn % 3 == 1, jnp.inf, time) if feed.initial else time
 
 
-def corrections(
-    problem: Linear, multigrid: Multigrid, responses: Array, time: Array
+def _doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Array:
+    """On two turns in three, a little before a time drawn where the curve last changed."""
+    share = jnp.cumsum(jnp.nan_to_num(change, posinf=0))
+    time = times[
+        jnp.searchsorted(share, (0.7548776662 * turn % 1) * share[-1], method="compare_all")
+    ]
+    drawn = (turn > 3) & (turn % 3 != 1) & (time > 0)
+    return jnp.where(drawn, time * 0.3 ** (0.5698402910 * turn % 1), moment(turn, feed, times))
+
+
+def _solve_tolerance(problem: Linear, tolerance: Array) -> Array:
+    """Under diffusion each side needs about half the digits. Convection spreads a solve's error
+    over many later vectors, so there it is cheaper to solve tightly."""
+    weights, back = problem.stiffness.weights, problem.transposed.weights
+    cell_peclet = 2 * jnp.nanmax(abs(weights - back) / (weights + back), initial=0)
+    return jnp.maximum(tolerance ** (0.6 + 0.55 * jnp.minimum(cell_peclet / 8, 1)), 1e-10)
+
+
+def _corrections(
+    problem: Linear, multigrid: Multigrid, responses: Array, time: Array, accuracy: Array
 ) -> tuple[Array, Array]:
     """What the step response at `time` and its adjoint lack, and the V-cycles spent on that."""
     field, rate, adjoint, adjoint_rate = (stored(response) for response in responses)
@@ -133,7 +153,7 @@ def corrections(
             stencil.shifted(shift).__matmul__,
             precondition,
             residual,
-            _SOLVE_TOLERANCE,
+            accuracy,
             _SOLVE_CYCLES,
         )
         pair.append(jnp.nan_to_num(x / abs(x).max()))

@@ -14,13 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.stats import qmc
 
 from bt_jax.model import Limits, Model, Progress, Ranges, Solution, Status
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.linear import linear_problem
 from bt_jax.transport.physics import Physics, term_weights
-from bt_jax.transport.projection import capacity_for, distance, grow, moment, step_responses
+from bt_jax.transport.projection import (
+    TIGHTEST,
+    capacity_for,
+    distance,
+    grow,
+    moment,
+    step_responses,
+)
 from bt_jax.transport.subspace import Basis, Linear, Projected, combine
 
 CHECKS = 6
@@ -61,7 +67,7 @@ class ReducedModel(Model):
         return dict(self.origin)
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        projected = _assemble(self.terms, self.mixing @ _weights(parameters, self.length))
+        projected = _assemble(self.terms, self.mixing @ weights_in_seconds(parameters, self.length))
         curve, imbalance = projected.curve(self.feed, times)
         counts = {
             "basis": jnp.count_nonzero(jnp.diag(projected.mass)),
@@ -75,6 +81,8 @@ def trial_points(ranges: Ranges, count: int = 64) -> list[dict[str, float]]:
 
     Every other point is spread in the logarithm, so that both ends of a wide range are tried.
     """
+    from scipy.stats import qmc  # slow to import
+
     low, high = np.array(list(ranges.values()), dtype=float).T
     spread = (1 - np.cos(np.pi * qmc.Halton(len(low), seed=0).random(count))) / 2
     shares = np.vstack(
@@ -116,7 +124,7 @@ def reduce_linear(
 ) -> Model:
     """A reduced `model` that meets `tolerance`; or `model`, if `max_solves` do not get there."""
     points = [model.admit(point, times)[0] for point in trial_points(ranges)]
-    weights = np.array([_weights(point, physics.length) for point in points])
+    weights = np.array([weights_in_seconds(point, physics.length) for point in points])
     term_rows, mixing = _independent_terms(weights)
     coefficients = weights @ mixing.T
     terms = _terms(physics, model.parameters, term_rows)
@@ -135,7 +143,7 @@ def reduce_linear(
         # Try the most doubtful points first, then some from anywhere.
         index = unseen.pop(0 if len(passed) < CHECKS - 2 else len(unseen) // 2)
         exact, converged, snapshots = _solve(
-            physics, points[index], feed, times, max(tolerance / 30, 1e-11)
+            physics, points[index], feed, times, max(tolerance / 30, TIGHTEST)
         )
         progress("Building a reduced model", solves, solves + CHECKS - len(passed))
         if not converged:
@@ -174,7 +182,7 @@ def reduce_linear(
 
 
 @jax.jit
-def _weights(parameters: dict[str, Array], length: Array) -> Array:
+def weights_in_seconds(parameters: dict[str, Array], length: Array) -> Array:
     """The terms' weights with time in seconds, and with a uniform activity folded in."""
     activity = parameters.get("activity", 1.0)
     weights = term_weights(parameters, length).at[5:].multiply(length / parameters["velocity"])

@@ -158,7 +158,7 @@ class Projected(NamedTuple):
     def sized(self, size: Array, work: Callable[["Projected"], Any]) -> Any:
         """`work` on the least of a few leading blocks that holds `size` vectors."""
         capacity = len(self.mass)
-        sizes = [*(s for s in (32, 80) if s < capacity), capacity]
+        sizes = [*(s for s in (32, 64, 128) if s < capacity), capacity]
         branches = [lambda p, s=s: work(p.leading(s)) for s in sizes]
         return lax.switch(jnp.sum(size > jnp.array(sizes)), branches, self)
 

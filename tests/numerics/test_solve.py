@@ -1,0 +1,83 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bt_jax.numerics import Grid, Multigrid, Stencil, solve
+from bt_jax.numerics.dense import inverse
+from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
+
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def stencil():
+    grid = Grid.of(rng.random((7, 11, 13)) < 0.7)
+    weights = rng.uniform(0.5, 1.5, (6, grid.size))
+    return Stencil(grid, jnp.full(grid.size, 0.01), jnp.asarray(weights))
+
+
+def dense(stencil):
+    weights, cells = np.asarray(stencil.weights), np.arange(stencil.grid.size)
+    matrix = np.diag(stencil.sink + weights.sum(axis=0))
+    np.subtract.at(matrix, (cells, np.asarray(stencil.grid.neighbours)), weights)
+    return matrix
+
+
+@jax.jit
+def solved(stencil, rhs, max_cycles=500):
+    return solve(stencil, rhs, tolerance=1e-11, max_cycles=max_cycles)
+
+
+def test_the_product_and_its_transpose(stencil):
+    x = jnp.asarray(rng.normal(size=stencil.grid.size))
+    assert relative_error(stencil @ x, dense(stencil) @ x) < 1e-14
+    assert relative_error(stencil.T @ x, dense(stencil).T @ x) < 1e-14
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-60, 0.0])
+def test_the_solve_meets_a_dense_one_at_any_scale(stencil, scale):
+    rhs = rng.normal(size=stencil.grid.size)
+    x, report = solved(stencil, scale * rhs)
+    expected = scale * np.linalg.solve(dense(stencil), rhs)
+    np.testing.assert_allclose(x, expected, rtol=0, atol=1e-9 * abs(expected).max())
+    assert report.cycles < 60
+
+
+def test_derivatives_are_solves_and_fail_like_them(stencil):
+    rhs, direction = rng.normal(size=(2, stencil.grid.size))
+
+    def loss(factor, max_cycles=500):
+        scaled = Stencil(stencil.grid, stencil.sink, factor * stencil.weights)
+        return solved(scaled, rhs, max_cycles)[0] @ direction
+
+    gradient, one = jax.jit(jax.grad(loss)), jnp.ones(stencil.grid.size)
+    expected = central_difference(loss, one, direction, step=1e-5)
+    assert gradient(one, 500) @ direction == pytest.approx(float(expected), rel=1e-6)
+    assert np.isnan(loss(one, 2)) and np.isnan(gradient(one, 2)).all()
+    assert_lowers_for_cuda(gradient, one, 500)
+
+
+def test_the_transposed_cycle_is_the_cycle_transposed(stencil):
+    x, y = rng.normal(size=(2, stencil.grid.size))
+
+    @jax.jit
+    def products(stencil):
+        cycle = Multigrid.of(stencil)
+        return y @ cycle(x), x @ cycle.T(y)
+
+    forward, backward = products(stencil)
+    assert forward == pytest.approx(float(backward), rel=1e-3)
+
+
+def test_pores_that_touch_along_an_edge_do_not_merge():
+    mask = np.zeros((80, 2, 2), bool)
+    mask[:, 0, 0] = mask[:, 1, 1] = True
+    grid = Grid.of(mask)
+    parent = np.asarray(grid.scatter(grid.coarsenings[0].parent, fill=-1))
+    assert not set(parent[:, 0, 0]) & set(parent[:, 1, 1])
+
+
+def test_the_dense_inverse():
+    matrix = rng.normal(size=(9, 9)) + 9 * np.eye(9)
+    assert relative_error(inverse(jnp.asarray(matrix)), np.linalg.inv(matrix)) < 1e-14

@@ -1,0 +1,57 @@
+"""Closed forms that need the operator's own arrays: reaction in flowing cells, or no flow."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bt_jax.transport import Feed
+from bt_jax.transport.operator import Domain
+from bt_jax.transport.projection import grow
+from bt_jax.transport.subspace import Linear
+
+TIMES = jnp.array([0.5, 1, 3, 100])
+
+
+@jax.jit
+def response(problem):
+    projected = grow(problem, Feed.step(), TIMES, jnp.array(1e-9)).projected
+    return projected.curve(Feed.step(), TIMES)[0]
+
+
+def line(cells, *, speed, diffusivity, rate, inlet):
+    shape = (cells, 1, 1)
+    along = np.full((cells + 1, 1, 1), float(speed))
+    velocities = along, np.zeros((cells, 2, 1)), np.zeros((cells, 1, 2))
+    domain = Domain.of(np.ones(shape, bool), velocities, inlet=inlet, outlet="area")
+    ones = jnp.ones(cells)
+    conductance = domain.conductance(diffusivity * ones)
+    return domain.operator(capacity=ones, conductance=conductance, reactivity=rate * ones)
+
+
+def assert_second_order(errors, finest):
+    assert errors[1] < finest
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("inlet", "exact"),
+    [
+        ("fixed", [0.09091578, 0.48209805, 0.64863682, 0.64876520]),
+        ("flux", [0.05506981, 0.40639533, 0.61893624, 0.61921521]),
+    ],
+)
+def test_the_finite_column_with_decay(inlet, exact):
+    """Pe = 10, Da = 5; the exact values invert the column's Laplace transform."""
+    columns = [line(n, speed=1, diffusivity=0.1, rate=0.5, inlet=inlet) for n in (100, 200)]
+    errors = [abs(response(Linear.of(column)) - np.array(exact)).max() for column in columns]
+    assert_second_order(errors, finest=1e-4)
+
+
+def test_the_thiele_slab():
+    modulus, errors = 3.0, []
+    for cells in 100, 200:
+        slab = Linear.of(line(cells, speed=0, diffusivity=1, rate=modulus**2, inlet="fixed"))
+        mean = response(slab._replace(readouts=slab.readouts.at[1].set(1 / cells)))[-1]
+        errors.append(abs(mean - np.tanh(modulus) / modulus))
+    assert_second_order(errors, finest=1e-4)
