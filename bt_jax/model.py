@@ -42,7 +42,7 @@ _FAILURES = {
     Status.OUT_OF_RANGE: "A parameter or time lies outside what the model accepts.",
     Status.NOT_CONVERGED: "The solve did not converge to its tolerance. Loosen `tolerance`.",
     Status.TOO_MANY_STEPS: (
-        "The time-stepper did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
+        "The solve did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
     ),
     Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
 }
@@ -148,7 +148,7 @@ class Model(eqx.Module):
         return self
 
     def with_rough_slopes(self) -> Self:
-        """This model with the same curves, and derivatives good to about 1e-3 if that is cheaper."""
+        """The same curves, with derivatives good to about 1e-3 where that is cheaper."""
         return self
 
     def for_sweep(
@@ -198,7 +198,7 @@ def raise_on_failure(status: Array, parameters: Parameters) -> None:
     """Turn a concrete status other than OK into an error that names the parameters."""
     if isinstance(status, jax.core.Tracer) or int(status) == Status.OK:
         return
-    where = ", ".join(f"{name} = {v:g}" for name, v in parameters.items() if np.isscalar(v))
+    where = ", ".join(f"{name} = {v:.6g}" for name, v in parameters.items() if isinstance(v, int | float))
     raise SolveError((f"At {where}: " if where else "") + _FAILURES[Status(int(status))])
 
 

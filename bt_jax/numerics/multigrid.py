@@ -11,8 +11,9 @@ from bt_jax.numerics import dense
 from bt_jax.numerics.grid import COARSEST, Coarsening, stored, take
 from bt_jax.numerics.stencil import Stencil
 
-COARSE_DIFFUSION = 0.6
-"""Summing diffusive links over a block overstates them twofold; this undoes most of that."""
+COARSE_DIFFUSION = 0.72
+"""Summing diffusive links over a block overstates them twofold. This undoes as much of that as
+keeps the cycle positive definite: over two levels it overcorrects by less than 2."""
 
 
 class _Links(eqx.Module):
@@ -44,7 +45,7 @@ class _Level(eqx.Module):
 
 
 class Multigrid(eqx.Module):
-    """One V-cycle for an upwinded copy of a stencil. Symmetric where the stencil is.
+    """One cycle for an upwinded copy of a stencil. Symmetric where the stencil is.
 
     Rows with neither sink nor weights are left at zero.
     """
@@ -66,7 +67,7 @@ class Multigrid(eqx.Module):
         neighbours, reds = grid.neighbours, grid.reds
         levels, transposed = [], []
         for step in grid.coarsenings:
-            coupling = sum(diffusion + inflow)
+            coupling = jnp.asarray(sum(diffusion + inflow))
             levels.append(_Level.of(step, neighbours, reds, diffusion + inflow, coupling))
             transposed.append(_Level.of(step, neighbours, reds, diffusion + outflow, coupling))
             neighbours, reds = step.neighbours, step.reds
@@ -98,6 +99,21 @@ class Multigrid(eqx.Module):
     def __call__(self, residual: Array) -> Array:
         return stored(self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype))
 
+    def _coarse_solve(self, depth: int, rhs: Array) -> Array:
+        """Two cycles on every other level, so that large images converge like small ones."""
+        if depth % 2 or depth == len(self.levels):
+            return self._cycle(depth, rhs)
+        level, inverse = self.levels[depth], self.inverses[depth]
+        reds = level.red.weights.shape[1]
+
+        def cycle(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            x = stored(state[0] + self._cycle(depth, state[1]))
+            # A cycle ends on the red cells, and leaves them no residual.
+            black = rhs[reds:] + level.black.pull(x) - x[reds:] * _reciprocal(inverse[reds:])
+            return x, stored(jnp.pad(black, (reds, 0)))
+
+        return lax.fori_loop(0, 2, cycle, (jnp.zeros_like(rhs), rhs))[0]
+
     def _cycle(self, depth: int, rhs: Array) -> Array:
         inverse = self.inverses[depth]
         if depth == len(self.levels):
@@ -117,7 +133,7 @@ class Multigrid(eqx.Module):
             jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0)
             for i in level.step.red_children
         )
-        correction = self._cycle(depth + 1, stored(coarse_rhs))  # type: ignore[arg-type]
+        correction = self._coarse_solve(depth + 1, stored(coarse_rhs))  # type: ignore[arg-type]
         x_black = relax_black(x_red + take(correction, level.step.parent[:reds]))
         x_red = stored((rhs[:reds] + level.red.pull(x_black)) * inverse[:reds])
         return stored(jnp.concatenate([x_red, x_black]))

@@ -14,7 +14,7 @@ class Propagator(NamedTuple):
     """exp(t G) for any t up to a horizon, from one ladder of squarings.
 
     `rungs[k]` is exp(2ᵏ τ G) − I, and a time is a sum of rungs by its binary digits. Hundreds of
-    times cost about as much as one `expm`, and leaving out I keeps slow modes exact beside fast ones.
+    times cost about as much as one `expm`, and leaving out I keeps slow modes accurate.
     """
 
     generator: Array

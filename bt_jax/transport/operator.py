@@ -1,4 +1,4 @@
-"""The finite-volume form of convection, diffusion and reaction, with length in L and time in L/u."""
+"""Convection, diffusion and reaction in finite volumes, with length in L and time in L/u."""
 
 from collections.abc import Sequence
 from typing import Self

@@ -111,7 +111,7 @@ def term_weights(parameters: Parameters, length: Array) -> Array:
 
 
 def defaults(stated: Collection[str], *, washcoat: bool) -> dict[str, float]:
-    """The values of parameters that may be left out. An error unless the others are stated, once."""
+    """The parameters that may be left out. An error unless each other one is stated once."""
     optional = {"washcoat_capacity": 1.0, "activity": 1.0}
     if not washcoat:  # these then have no effect
         optional |= {"washcoat_diffusivity": 1.0} | (

@@ -27,7 +27,7 @@ _BASIS_BYTES = 4e9
 
 
 class Growth(NamedTuple):
-    """A basis with the problem's projection on it, the curve's estimated error and the work done."""
+    """A basis, the projection on it, the curve's estimated error and the work done."""
 
     basis: Basis
     projected: Projected
@@ -103,7 +103,7 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
 
 
 def moment(turn: Array, feed: Feed, times: Array) -> Array:
-    """When to correct the step response: spread evenly in the logarithm over the delays that matter."""
+    """When to correct the step response: log-uniform over the delays that matter."""
     knot = jnp.maximum(jnp.searchsorted(feed.knots, times, side="left") - 1, 0)
     delays = times - feed.knots[knot]
     last = jnp.maximum(times.max(), 1e-12)

@@ -244,7 +244,7 @@ def _extended(terms: tuple[Linear, ...], library: _Library, pair: Array) -> _Lib
 def _solve(
     physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: float
 ) -> tuple[Array, Array, Array]:
-    """The full curve; whether it converged; snapshots of the field and the adjoint, (2, count, cells)."""
+    """The full curve, whether it converged, and (2, count, cells) fields and adjoints."""
     basis, projected, error, _ = grow(
         linear_problem(physics, parameters), feed, times, jnp.asarray(tolerance)
     )
@@ -265,7 +265,7 @@ def _solve(
 
 @jax.jit
 def _missing_modes(basis: Basis, snapshots: Array) -> Array:
-    """What the basis lacks of the snapshots, as pairs of a field's and an adjoint's mode, largest first."""
+    """What the basis lacks, as pairs of a field's and an adjoint's mode, largest first."""
 
     def modes(fields: Array) -> Array:
         fields /= jnp.linalg.norm(fields, axis=1, keepdims=True) + 1e-300

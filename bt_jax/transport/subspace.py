@@ -60,9 +60,8 @@ class Basis(NamedTuple):
             return jnp.stack([first, unit(second - (first @ second) * first)])
 
         pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([unit(field) for field in pair]))
-        return Basis(
-            lax.dynamic_update_slice_in_dim(self.vectors, pair, self.size, 0), self.size + 2
-        )
+        vectors = lax.dynamic_update_slice_in_dim(self.vectors, pair, self.size, axis=0)
+        return Basis(vectors, self.size + 2)
 
 
 def unit(field: Array) -> Array:
