@@ -144,6 +144,9 @@ def _spread(dimensions: int, index: int) -> np.ndarray:
 
 @eqx.filter_jit
 def _linearise(problem: Problem, point: Array) -> tuple[Array, tuple[Array, list[Array]]]:
+    models = [m.model.with_rough_slopes() for m in problem.measurements]
+    problem = eqx.tree_at(lambda p: [m.model for m in p.measurements], problem, models)
+
     def twice(point: Array) -> tuple[Array, tuple[Array, list[Array]]]:
         residuals, curves = problem.residuals(point)
         return residuals, (residuals, curves)

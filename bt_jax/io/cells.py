@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from bt_jax.errors import InputError, unknown
 
-DATE = r"\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{1,4}"
+DATE = (
+    r"(?:\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{1,4}"
+    r"|(?:\d\d? [A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,) \d{4})"
+)
 CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?(?:\s?([AaPp])\.?[Mm]\.?)?"
 _GAPS = "'’\u00a0\u202f "  # between groups of three digits
 _NUMBERS = {
@@ -83,10 +86,16 @@ def read_rows(
     if delimiter is None:
         # A comma may be a decimal mark and a space may be padding, so both come last.
         sample = lines[:: 1 + len(lines) // 500]
-        counts = {d: sum(_split(*line, d).is_record for line in sample) for d in _DELIMITERS}
+        counts = {d: sum(_splits_well(line, d) for line in sample) for d in _DELIMITERS}
         delimiter = next(d for d in _DELIMITERS if counts[d] >= 0.7 * max(counts.values()))
     rows = [_split(*line, delimiter) for line in lines]
     return [row for row in rows if any(row.cells)], delimiter
+
+
+def _splits_well(line: tuple[int, str], delimiter: str) -> bool:
+    row = _split(*line, delimiter)
+    stray_comma = delimiter == " " and any("," in c and not is_value(c) for c in row.cells)
+    return row.is_record and not stray_comma
 
 
 def _split(number: int, line: str, delimiter: str) -> Row:

@@ -86,17 +86,24 @@ def read_curve(
             else:
                 both = numbers(columns.concentrations + columns.times, decimal)
                 values = both[:count]
-                times = _plain_times(columns, np.array(both[count:]), time_zero)
+                times = _plain_times(columns, np.array(both[count:]), time_unit, time_zero)
                 times *= _seconds_per_unit(columns.time_heading, time_unit, pore_volume, notes)
             return MeasuredCurve(times, _relative(columns, values, feed_concentration), notes)
         except InputError as error:
             raise InputError(f"In {path}: {error}") from None
 
 
-def _plain_times(columns: Columns, times: np.ndarray, zero: float | str | None) -> np.ndarray:
+def _plain_times(
+    columns: Columns, times: np.ndarray, unit: str | None, zero: float | str | None
+) -> np.ndarray:
     _check_order(columns, times)
-    if zero is None and times[0] > 20 * np.ptp(times):
-        raise _no_zero(columns)
+    if times[0] > 20 * np.ptp(times):
+        if zero is None:
+            raise _no_zero(columns)
+        if unit is None and zero != 0:
+            raise columns.times[0].error(
+                'could count seconds, or days as spreadsheets do. Set `time_unit` to "s" or "d".'
+            )
     return times - (times[_marked(columns, zero)] if isinstance(zero, str) else zero or 0.0)
 
 
@@ -146,16 +153,23 @@ def _no_zero(columns: Columns) -> InputError:
 
 def _marked(columns: Columns, zero: str) -> int:
     """The index of the point that `zero` names."""
-    if zero == "first":
-        return 0
-    last = columns.times[-1].line
-    hits = [r.line for r in columns.skipped if zero.lower() in r.text.lower() and r.line < last]
-    if len(hits) != 1:
-        raise InputError(
-            f"`time_zero` = {zero!r} matches {len(hits)} note rows before the last point, not one. "
-            'Give the text of one, "first", or a time (without quotes if it is a number).'
-        )
-    return next(i for i, cell in enumerate(columns.times) if cell.line > hits[0])
+    last, after = columns.times[-1].line, 0
+    if zero != "first":
+        hits = [r.line for r in columns.skipped if zero.lower() in r.text.lower() and r.line < last]
+        if len(hits) != 1:
+            raise InputError(
+                f"`time_zero` = {zero!r} matches {len(hits)} note rows before the last point, not "
+                'one. Give the text of one, "first", or a time (without quotes if it is a number).'
+            )
+        after = hits[0]
+    index = next(i for i, cell in enumerate(columns.times) if cell.line > after)
+    for row in columns.skipped:
+        damaged = not row.comment and any(map(is_value, row.cells))
+        if damaged and after < row.line == columns.times[index].line - 1:
+            raise Cell(row.line, row.text).error(
+                "may be the start, but is not a whole point. Give `time_zero` as a time."
+            )
+    return index
 
 
 def _seconds_per_unit(

@@ -66,17 +66,18 @@ def coverage(options: argparse.Namespace) -> None:
     days, soil = np.linspace(0.06, 6, 100), {"dispersion": 15.6, "beta": 0.82, "omega": 0.87}
     wide = {"dispersion": (0.5, 500), "beta": (0.1, 1), "omega": (0.01, 100)}
     quick = surrogate("first", options.out)
-    for label, exact, model, times, truth, ranges in (
-        ("wall", wall("first"), quick, TIMES, TRUTH, FIRST),
-        ("column", column, column, days, soil, wide),
+    for label, batches, exact, model, times, truth, ranges in (
+        ("wall", 10, wall("first"), quick, TIMES, TRUTH, FIRST),
+        ("column", 1, column, column, days, soil, wide),
     ):
         curve, rng = np.asarray(exact(truth, times)), np.random.default_rng(0)
         hits = []
-        for noise in rng.normal(0, 0.01 * curve.max(), (300, times.size)):
+        for noise in rng.normal(0, 0.01 * curve.max(), (300 * batches, times.size)):
             found = fit(model, times, curve + noise, ranges).parameters
             hits.append([e.interval[0] <= truth[n] <= e.interval[1] for n, e in found.items()])
-        shares = zip(ranges, np.mean(hits, axis=0), strict=True)
-        print(f"{label}:", ", ".join(f"{name} {share:.1%}" for name, share in shares), flush=True)
+        shares = 100 * np.reshape(hits, (batches, 300, -1)).mean(axis=1)
+        for name, share in zip(ranges, shares.T, strict=True):
+            print(f"{label}, {name}: {share.mean():.1f} %; by 300 trials {share.round(1)}")
 
     curve = np.asarray(wall("first")({"Da": 0.02, "Pe": 0.02}, TIMES))
     noises = np.random.default_rng(0).normal(0, 0.05 * curve.max(), (100, TIMES.size))

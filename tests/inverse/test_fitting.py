@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from bt_jax.errors import InputError, SolveError
 from bt_jax.inverse import Measurement, fit, fit_jointly, sample_posterior
 from bt_jax.model import Limits, Model, Solution
+from bt_jax.plot.fit import plot_corner
 
 
 class Formula(Model):
@@ -178,3 +179,4 @@ def test_the_posterior_of_a_line_is_students_t():
     expected = stats.t.ppf([0.025, 0.5, 0.975], 38, exact.slope, exact.stderr)
     assert posterior.converged
     assert posterior.quantiles("b") == pytest.approx(expected, abs=0.25 * exact.stderr)
+    assert sum(ax.get_visible() for ax in plot_corner(posterior).axes) == 3

@@ -68,7 +68,14 @@ SAME = {
         with_times("2024-03-31T00:59Z", "2024-03-31T02:00:30+01:00", "2024-03-31T01:24Z"),
         {"time_zero": "2024-03-31T00:59Z"},
     ),
-    "note marks the start": (with_times("dye on\n50000", 50090, 51500), {"time_zero": "dye"}),
+    "padded dates": (
+        with_times(*(f"4 Mar 2024 9:{t}" for t in ("00:00", "01:30", "25:00"))).replace(";", ", "),
+        {"time_zero": "first", "time_format": "%d %b %Y %H:%M:%S"},
+    ),
+    "note marks the start": (
+        with_times("dye on\n50000", 50090, 51500),
+        {"time_zero": "dye", "time_unit": "s"},
+    ),
 }
 
 
@@ -94,6 +101,8 @@ def test_every_spelling_gives_the_clean_result(read, text, options):
         (CLEAN.replace("0.5", "50"), {}, "Set `feed_concentration`"),
         (CLEAN.replace(",c", ",c (mM)"), {}, "Set `feed_concentration`"),
         (with_times(0, 0, 0), {}, "all times are equal"),
+        (with_times(45355.41, 45355.42, 45355.43), {"time_zero": "first"}, "or days"),
+        (CLEAN.replace("-0.01", "n/a"), {"time_zero": "first"}, "line 2: .* may be the start"),
         (CLEAN + CLEAN, {}, "line 6: '0' is earlier"),
         (CLEAN + "time,conc 2\n2000,1", {}, "another table"),
         (CLEAN, {"concentration_column": "tme"}, "Did you mean 'time'"),
