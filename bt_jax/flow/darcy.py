@@ -10,14 +10,15 @@ from bt_jax.errors import InputError
 from bt_jax.flow.minres import Blocks, minres, mix, multigrid, v_cycle
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
+from bt_jax.numerics import Multigrid
 
 
 class Darcy:
     """Flow at `mobility` times the fall in pressure across each face."""
 
-    def __init__(self, cells: Staggered, mobility: Blocks) -> None:
+    def __init__(self, cells: Staggered, mobility: Blocks, twin: Multigrid | None = None) -> None:
         self.cells, self.mobility = cells, mobility
-        self.cycle = multigrid(jax.jit(Staggered.darcy)(cells, mobility))
+        self.cycle = multigrid(jax.jit(Staggered.darcy)(cells, mobility), twin)
 
     def project(self, velocity: Blocks, tolerance: float, floor: float = 0.0) -> Blocks:
         """`velocity` plus the flow that cancels its divergence, as far as `minres` is told to."""

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -91,9 +92,14 @@ def _dot(left: Blocks, right: Blocks) -> Array:
     return jnp.asarray(sum(map(jnp.vdot, left, right)))
 
 
+def multigrid(stencil: Stencil, twin: Multigrid | None = None) -> Multigrid:
+    """The V-cycle of a symmetric stencil. It shares the index tables of a `twin` on its grid."""
+    cycle = _without_transpose(stencil)
+    return cycle if twin is None else eqx.combine(eqx.filter(cycle, eqx.is_inexact_array), twin)
+
+
 @jax.jit
-def multigrid(stencil: Stencil) -> Multigrid:
-    """The V-cycle of a symmetric stencil, which needs no memory for a transpose."""
+def _without_transpose(stencil: Stencil) -> Multigrid:
     return dataclasses.replace(Multigrid.of(stencil), transposed_levels=())
 
 

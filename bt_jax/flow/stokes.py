@@ -47,10 +47,11 @@ def _stokes(
 ) -> tuple[Blocks, float, int]:
     """The velocities under a unit mean pressure gradient, the permeability and the iterations."""
     volumes, rows = _viscosity(cells, walls)
-    cycles = [multigrid(Stencil(cells.grid, *row)) for row in rows]
+    first = multigrid(Stencil(cells.grid, *rows[0]))
+    cycles = [first, *(multigrid(Stencil(cells.grid, *row), first) for row in rows[1:])]
     # The pressure's Schur complement is near the identity within a pore. Across many it follows
     # Darcy's law, with the velocity that a unit force drives as the mobility.
-    darcy = Darcy(cells, tuple(map(v_cycle, cycles, volumes)))
+    darcy = Darcy(cells, tuple(map(v_cycle, cycles, volumes)), first)
 
     def precondition(residual: Blocks) -> Blocks:
         *velocity, pressure = map(v_cycle, (*cycles, darcy.cycle), residual)

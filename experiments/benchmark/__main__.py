@@ -6,14 +6,14 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from bt_jax.errors import BtJaxError
 from bt_jax.medium import Phase
 from experiments.benchmark import rows
-from experiments.benchmark.measure import isolated
+from experiments.benchmark.measure import Run, isolated
 from experiments.benchmark.media import MEDIA
 from experiments.benchmark.openfoam import find_openfoam
 
@@ -47,6 +47,7 @@ def main() -> None:
     print(f"bt_jax may use {_cores()} cores; each peer is one process with one thread.")
     if openfoam is None:
         print("OpenFOAM was not found, so its lines and ratios are left out.")
+    failures = []
     chosen = [name for name in options.rows if name in ROWS]
     for title in options.media if chosen else ():
         medium = MEDIA[title]()
@@ -55,20 +56,31 @@ def main() -> None:
             print(f"\n{title} has no washcoat, so it skips {', '.join(skipped)}.")
         with tempfile.TemporaryDirectory() as folder:
             bench = rows.Bench(medium, Path(folder), openfoam)
-            _table(title, (line for name in usable for line in ROWS[name](bench)))
-    for name in options.rows:
-        if name in OWN_MEDIA:
-            _table(name, OWN_MEDIA[name]())
+            failures += _table(title, {name: ROWS[name](bench) for name in usable})
+    if own := {name: OWN_MEDIA[name]() for name in options.rows if name in OWN_MEDIA}:
+        failures += _table("Other media", own)
+    if failures:
+        sys.exit(f"\nFailed: {', '.join(failures)}.")
 
 
-def _table(title: str, lines: Iterable[rows.Line]) -> None:
+def _table(title: str, work: Mapping[str, Iterable[rows.Line]]) -> list[str]:
+    """Print each line as it is measured. A row that fails does not stop the others."""
     print(f"\n| {title} | Time (s) | Ratio | Error | Cold (s) | Peak (GB) | Note |\n{'|---' * 7}|")
-    for work, run, ratio in lines:
-        figures = (run.error, ".1e"), (run.cold, ".1f"), (run.memory / 1e9, ".2f")
-        cells = ["" if math.isnan(value) else format(value, style) for value, style in figures]
-        print(
-            "|", " | ".join([work, f"{run.seconds:.3g}", ratio, *cells, run.note]), "|", flush=True
-        )
+    failures = []
+    for name, lines in work.items():
+        try:
+            for line in lines:
+                print("|", " | ".join(_cells(*line)), "|", flush=True)
+        except (BtJaxError, RuntimeError) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            failures.append(name)
+    return failures
+
+
+def _cells(work: str, run: Run, ratio: str) -> list[str]:
+    figures = (run.error, ".1e"), (run.cold, ".1f"), (run.memory / 1e9, ".2f")
+    known = ["" if math.isnan(value) else format(value, style) for value, style in figures]
+    return [work, f"{run.seconds:.3g}", ratio, *known, run.note]
 
 
 def _processor() -> str:

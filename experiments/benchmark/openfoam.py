@@ -63,8 +63,8 @@ class FoamCase:
         self.velocity = rates[-1] / (self.shape[1] * self.shape[2])
         for name in ("U", "phi"):
             shutil.copy(self.folder / str(len(rates)) / name, self.folder / "0")
-        permeability = self.velocity * self.shape[0] / PRESSURE_DROP
-        note = f"{enough + 1} iterations, k = {permeability:.6g} voxel²"
+        self.permeability = self.velocity * self.shape[0] / PRESSURE_DROP
+        note = f"{enough + 1} iterations, k = {self.permeability:.6g} voxel²"
         return Run(float(clock[enough]), errors[enough], memory=run.memory, note=note)
 
     def transport(self, peclet: float, end: float, steps: int) -> tuple[Run, np.ndarray]:
