@@ -95,7 +95,7 @@ def fit(
         if posterior and not study.tables.column and found.surrogate != "confirmed":
             typer.echo(str(report), err=True)
             raise InputError(
-                "A posterior would take some 100,000 calls of the pore solver. Give a --surrogate "
+                "A posterior would take many thousand calls of the pore solver. Give a --surrogate "
                 "whose error is far below the noise."
             )
         if posterior:

@@ -60,7 +60,7 @@ def sample_posterior(
 
     The prior is uniform in the logarithm where a range is positive. A noise level that was not
     given is integrated out under the prior 1/σ. The model is the fit's: a confirmed surrogate's if
-    there is one. Sampling takes some 100,000 gradients, which is too many for the pore solver.
+    there is one. Sampling takes thousands of gradients a chain, too many for the pore solver.
     """
     blackjax = require_blackjax()
     if chains < 2 or min(draws, warmup) < 20:

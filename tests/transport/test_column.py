@@ -41,7 +41,9 @@ def test_equilibrium_meets_the_closed_forms(pe):
     )
     for concentration, exact in {"flux": flux, "resident": resident}.items():
         model = ColumnModel(30, {"velocity": 5, "retardation": 2}, concentration=concentration)
-        np.testing.assert_allclose(model({"dispersion": 150 / pe}, 12 * TIMES), exact, atol=1e-8)
+        np.testing.assert_allclose(
+            model({"dispersion": 150 / pe}, 12 * TIMES), exact, rtol=0, atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("pe", PECLETS)
@@ -54,7 +56,7 @@ def test_two_regions_meet_a_quadrature_in_time(pe, beta, omega, decay, concentra
     times = np.array([0.98 * beta, 1.02 * beta, 0.99, 4])
     curve = model({"dispersion": 1 / pe, "beta": beta, "omega": omega, "decay": decay}, times)
     exact = [two_region(t, pe, beta, omega, decay, concentration) for t in times]
-    np.testing.assert_allclose(curve, exact, atol=1e-8)
+    np.testing.assert_allclose(curve, exact, rtol=0, atol=1e-8)
 
 
 def test_feeds_follow_from_the_step():
