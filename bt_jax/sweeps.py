@@ -51,13 +51,13 @@ def sweep(
         plan = _resumed(plan, earlier)
         if earlier == path:
             return plan
-    _complete(plan, model, partial, progress)
+    result = _complete(plan, model, partial, progress)
     partial.replace(path)
-    return plan
+    return result
 
 
 def _resumed(plan: Curves, path: Path) -> Curves:
-    """The plan with what `path` has of it. Another sweep's file is an error."""
+    """What `path` holds of the plan. Another sweep's file is an error."""
     earlier = load_curves(path)
     for part in ("identity", "parameters", "ranges", "tolerance", "times", "points"):
         if not _same(getattr(plan, part), getattr(earlier, part)):
@@ -65,7 +65,7 @@ def _resumed(plan: Curves, path: Path) -> Curves:
                 f"{path} holds another sweep, which differs in its {part}. Choose another name, "
                 "or replace it with --force (in Python, overwrite=True)."
             )
-    return replace(plan, curves=earlier.curves, status=earlier.status)
+    return earlier
 
 
 def _same(one: object, other: object) -> bool:
@@ -81,6 +81,8 @@ def _complete(plan: Curves, model: Model, path: Path | None, progress: Progress)
         save_curves(plan, path)  # an unwritable place fails before the work, not after it
     fast = model.for_sweep(plan.ranges, plan.times, total, progress)
     size = 1 if fast is model else _BATCH
+    if (error := getattr(fast, "error", None)) is not None:
+        plan = replace(plan, reduced_error=float(error))
     try:
         for start in range(0, total, size):
             progress("Simulating curves", start, total)

@@ -50,6 +50,12 @@ def test_a_failed_point_is_recorded_and_the_rest_go_on():
     assert np.array_equal(result.solved().curves, result.curves[~failed])
 
 
+def test_the_full_model_steps_in_where_its_stand_in_fails(monkeypatch):
+    monkeypatch.setattr(Tank, "for_sweep", lambda *arguments: tank(breaks=2.0))
+    result = sweep(tank(), RANGES, TIMES, 70)
+    np.testing.assert_allclose(result.curves, 1 - np.exp(-np.outer(result.points["rate"], TIMES)))
+
+
 def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path, monkeypatch):
     path, seen = tmp_path / "curves.nc", []
 

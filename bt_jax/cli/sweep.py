@@ -42,16 +42,18 @@ def sweep(
             case=study.text,
             progress=display,
         )
-    failed = int((result.status != 0).sum())
+    failed, error = int((result.status != 0).sum()), result.reduced_error
     if failed == samples:
         raise SolveError("No point converged. `bt-jax simulate` on this case will say why.")
     report = Report(
-        {"samples": samples, "failed": failed, "ranges": ranges},
+        {"samples": samples, "failed": failed, "ranges": ranges, "reduced_error": error},
         {
             "Curves": f"{samples - failed}, of {len(times)} times each",
             "Ranges": ", ".join(f"{name} {a:g} to {b:g}" for name, (a, b) in ranges.items()),
         },
     )
+    if error is not None:
+        report.lines["Reduced model"] = f"within {error:.1e} of full solves at unseen points"
     if failed:
         report.lines["Failed"] = f"{failed}: NaN in `curve`, with the cause in `status`"
     report.wrote(out)

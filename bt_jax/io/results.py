@@ -13,7 +13,7 @@ from bt_jax.io.files import atomic, check_format, reading, versions
 from bt_jax.model import Model, Parameters, Ranges
 
 _FORMAT = 1
-_NOTES = ("parameters", "ranges", "identity", "tolerance")  # stored as JSON attributes
+_NOTES = ("parameters", "ranges", "identity", "tolerance", "reduced_error")  # stored as JSON
 
 PENDING = -1
 """The status of a point that a sweep has not reached yet."""
@@ -32,6 +32,7 @@ class Curves:
         ranges: What the points were drawn from.
         identity: The model's identity, which holds the medium's hash.
         tolerance: The model's tolerance, where it has one.
+        reduced_error: Where a reduced model gave the curves, its error against full solves.
         case: The text of the case file.
     """
 
@@ -43,6 +44,7 @@ class Curves:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
     tolerance: float | None = None
+    reduced_error: float | None = None
     case: str = ""
 
     @classmethod
@@ -102,17 +104,15 @@ def load_curves(path: str | Path) -> Curves:
         if "format" not in file.attrs:
             raise InputError(f"{path} has no format version. Make it with `bt-jax sweep`.")
         check_format(path, int(file.attrs["format"]), _FORMAT)
-        ranges = json.loads(file.attrs["ranges"])
+        notes = {name: json.loads(file.attrs[name]) for name in _NOTES}
+        notes["ranges"] = {name: tuple(ends) for name, ends in notes["ranges"].items()}
         return Curves(
-            points={name: file[name][...] for name in ranges},
+            points={name: file[name][...] for name in notes["ranges"]},
             times=file["time"][...],
             curves=file["curve"][...],
             status=file["status"][...],
-            parameters=json.loads(file.attrs["parameters"]),
-            ranges={name: (low, high) for name, (low, high) in ranges.items()},
-            identity=json.loads(file.attrs["identity"]),
-            tolerance=json.loads(file.attrs["tolerance"]),
             case=str(file.attrs["case"]),
+            **notes,
         )
 
 
