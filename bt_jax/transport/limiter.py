@@ -2,8 +2,8 @@
 
 A link whose cell Péclet number exceeds 2 gives its upwind cell a negative weight, which drives
 that cell away from its neighbour. The limiter caps this push at a multiple of the room left
-between the cell and the bound that it is driven towards. What it takes off is a conservative,
-smooth flux of third order in the jump, between the link's two cells only.
+between the cell and the bounds. What it takes off is a conservative, smooth flux between the link's
+two cells only, so the Jacobian stays a stencil.
 """
 
 from typing import Self
@@ -15,13 +15,19 @@ from jax import Array, lax
 
 from bt_jax.numerics import Stencil
 from bt_jax.numerics.grid import take
+from bt_jax.transport.feed import Feed
 from bt_jax.transport.operator import Operator
+from bt_jax.transport.stepper import SMALLEST_CURVE
 
 STEEPNESS = 2.0
 """Jumps well below this multiple of the room are left alone."""
 
-SLACK = 1e-4
-"""How far beyond its bounds a cell may be pushed, as a share of their distance."""
+MARGIN = 0.01
+"""Within this share of the signal from a bound, links turn upwind however small the jump.
+
+Otherwise the scheme would switch on the scale of a step's own errors, and steps would shrink to
+the explicit limit.
+"""
 
 
 class Limiter(eqx.Module):
@@ -31,7 +37,8 @@ class Limiter(eqx.Module):
         push: (6, size), the size of each link's negative weight: positive from its upwind cell,
             negative from its downwind cell, and 0 where the link needs no limiting.
         inlet_push: The same for faces that flow back out of the inlet, towards the feed.
-        low, high: The bounds.
+        low, high: The bounds: zero and the extremes of the feed.
+        margin: `MARGIN` as a concentration.
     """
 
     neighbours: Array
@@ -39,16 +46,23 @@ class Limiter(eqx.Module):
     inlet_push: Array
     low: Array
     high: Array
+    margin: Array
     needed: Array
 
     @classmethod
-    def of(cls, operator: Operator, low: Array, high: Array) -> Self:
+    def of(cls, operator: Operator, feed: Feed) -> Self:
+        levels = jnp.concatenate([feed.values, feed.values - feed.jumps, jnp.zeros(1)])
+        low, high = levels.min(), jnp.maximum(levels.max(), SMALLEST_CURVE)
+        # A pulse shorter than L/u spreads to a signal below its own height.
+        dose = feed.initial + abs(feed.integral(feed.knots[-1] + 1))
+        margin = MARGIN * jnp.clip(dose, SMALLEST_CURVE, high - low)
         grid = operator.transport.grid
         own = jnp.where(operator.transport.weights < 0, -operator.transport.weights, 0)
         # Backflow has a negative weight at any Pe, but diffusion outweighs it until links have too.
         strongest = own.max()
         inlet_push = jnp.clip(-operator.source, 0, strongest)
-        return cls(grid.neighbours, own - grid.across(own), inlet_push, low, high, strongest > 0)
+        push = own - grid.across(own)
+        return cls(grid.neighbours, push, inlet_push, low, high, margin, strongest > 0)
 
     def outflow(self, c: Array, feed: Array) -> Array:
         """What leaves each cell."""
@@ -85,7 +99,8 @@ class Limiter(eqx.Module):
     def _flux(self, push: Array, here: Array, there: Array) -> Array:
         upwind = jnp.where(push > 0, here, there)
         jump = jnp.where(push > 0, here - there, there - here)
-        span = self.high - self.low
-        cap = STEEPNESS * ((upwind - self.low) * (self.high - upwind) / span + SLACK * span)
+        cap = STEEPNESS * (upwind - self.low) * (self.high - upwind) / (self.high - self.low)
         # Beyond a bound the cap turns negative, and the push pulls the cell back.
-        return push * jump * (1 - cap * lax.rsqrt(cap * cap + jump * jump + 1e-100))
+        return (
+            push * jump * (1 - cap * lax.rsqrt(cap**2 + jump**2 + (STEEPNESS * self.margin) ** 2))
+        )

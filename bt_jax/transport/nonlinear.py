@@ -14,13 +14,13 @@ from bt_jax.transport.operator import Operator
 from bt_jax.transport.rates import Rate, evaluate_safely
 from bt_jax.transport.rosenbrock import StageSolver, System
 from bt_jax.transport.stage_solver import MultigridSolver
-from bt_jax.transport.stepper import SMALLEST_CURVE, march, settle, step_tolerance
+from bt_jax.transport.stepper import SMALLEST_CURVE, march, step_tolerance
 
 _ALGEBRA = 0.015
 """The share of a step's error left to its solves, whose errors later stages amplify."""
 
-_BOUNDED = 2e-4
-"""Looser steps than this overshoot the bounds that the limiter keeps."""
+_OVERSHOOT = 4e-4
+"""How far a step may carry a cell beyond the bounds."""
 
 
 class PoreSystem(System):
@@ -60,6 +60,11 @@ class PoreSystem(System):
     def outlet(self, y: Array) -> Array:
         return y @ self.operator.probe
 
+    def overshoot(self, y: Array, error: Array) -> Array:
+        beyond = jnp.maximum(y - self.limiter.high, self.limiter.low - y)
+        # A rate that makes solute leaves the bounds by right: count only what may be error.
+        return jnp.minimum(beyond, 10 * abs(error)).max() / _OVERSHOOT
+
     def solver(self, y: Array, feed: Array, shift: Array, floor: Array) -> StageSolver:
         slope = self.operator.reactivity * jax.jvp(self.rates, (y,), (jnp.ones_like(y),))[1]
         inertia = shift * self.operator.capacity
@@ -74,10 +79,6 @@ class PoreSystem(System):
             refill=jnp.sign(column_sums) * scale / (abs(column_sums) @ scale),
         )
 
-    def relative_error(self, error: Array, before: Array, after: Array, floor: Array) -> Array:
-        relative = error / (jnp.maximum(abs(before), abs(after)) + floor)
-        return jnp.sqrt(relative @ relative / len(relative))
-
 
 def step_through(
     operator: Operator,
@@ -87,27 +88,20 @@ def step_through(
     times: Array,
     tolerance: float | Array,
     max_steps: int,
-    fields: bool = False,
-) -> tuple[Solution, Array | None]:
-    """The curve at `times`, and on request the (times, cells) concentrations. Time is in L/u."""
-    levels = lax.stop_gradient(jnp.append(feed.values, feed.values - feed.jumps))
-    limiter = Limiter.of(operator, jnp.minimum(levels.min(), 0), levels.max())
-    multigrid = Multigrid.of(operator.transport)
-    local = jnp.minimum(step_tolerance(tolerance), jnp.where(limiter.needed, _BOUNDED, jnp.inf))
+    moments: Array | None = None,
+) -> tuple[Solution, Array]:
+    """The curve at `times`, and the fields at `moments`, which are no later. Time is in L/u."""
+    limiter, multigrid = Limiter.of(operator, feed), Multigrid.of(operator.transport)
+    local = step_tolerance(tolerance)
     system = PoreSystem(operator, limiter, multigrid, parameters, local, rate)
-    start, status = jnp.zeros_like(operator.capacity), jnp.array(int(Status.OK))
-    if feed.initial:
-        steady = settle(system, start, feed.initial, max_steps)
-        start, status = steady.y, steady.status
-    end = march(system, start, feed, times, max_steps, fields)
-    status = jnp.where(status == Status.OK, end.status, status)
+    end = march(system, jnp.zeros_like(operator.capacity), feed, times, max_steps, moments)
 
     entered, lost = end.flows
-    supplied = entered + system.mass(start).sum()
+    supplied = entered + end.held
     imbalance = supplied - lost - system.mass(end.y).sum()
     balance = lax.stop_gradient(imbalance / jnp.where(supplied == 0, 1, supplied))
-    spoil = jnp.where(status == Status.OK, 1.0, jnp.nan)
+    spoil = jnp.where(end.status == Status.OK, 1.0, jnp.nan)
     solution = Solution(
-        spoil * end.curve, status, end.error / local * tolerance, end.counts, balance
+        spoil * end.curve, end.status, end.error / local * tolerance, end.counts, balance
     )
-    return solution, spoil * end.states if fields else None
+    return solution, spoil * end.states

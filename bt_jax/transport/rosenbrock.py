@@ -96,11 +96,15 @@ class System(eqx.Module):
 
     @abc.abstractmethod
     def solver(self, y: Array, feed: Array, shift: Array, floor: Array) -> StageSolver:
-        """For `shift · mass − ∂change/∂y`. It may leave what `relative_error` finds negligible."""
+        """For `shift · mass − ∂change/∂y`. It may leave errors well below the tolerance."""
 
-    @abc.abstractmethod
-    def relative_error(self, error: Array, before: Array, after: Array, floor: Array) -> Array:
-        """The size of a step's `error`, relative to the state's own or to `floor` if larger."""
+    def visible(self, y: Array) -> Array:
+        """The concentrations on which errors are measured, linear in `y`."""
+        return y
+
+    def overshoot(self, y: Array, error: Array) -> Array:
+        """Above 1 if `y`, with this estimate of its error, is too far out of bounds."""
+        return jnp.zeros(())
 
     def flows(self, y: Array, feed: Array) -> Array:
         """Rates to integrate beside the state, such as the terms of a mass balance."""
@@ -145,6 +149,16 @@ class Step(eqx.Module):
     def end(self, stages: Array) -> Array:
         """The state after the step."""
         return self.y + combine(_DENSE[0], stages)
+
+    def error(self, stages: Array) -> Array:
+        """The RMS of the estimate, relative in each cell; or more, where the step overshoots."""
+        system, end = self.system, self.end(stages)
+        before, after, error = map(system.visible, (self.y, end, stages[-1]))
+        relative = error / (jnp.maximum(abs(before), abs(after)) + self.floor)
+        middle = self.y + combine(interpolation(jnp.array(0.5)), stages)
+        overshoot = jnp.maximum(*(system.overshoot(y, stages[-1]) for y in (middle, end)))
+        rms = jnp.sqrt(relative @ relative / len(relative))
+        return jnp.maximum(rms, overshoot * system.tolerance)
 
     @property
     def _rises(self) -> Array:

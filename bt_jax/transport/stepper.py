@@ -31,7 +31,8 @@ class March(NamedTuple):
 
     Attributes:
         curve: The outlet at each time.
-        states: (times, size) if asked for, else (0, size).
+        states: The state at each moment asked for.
+        held: The sum of `mass(y)` at time 0.
         flows: The system's flows, integrated up to `time`.
         error: The largest relative error estimate of a step.
         proposal: The length to try next.
@@ -39,6 +40,7 @@ class March(NamedTuple):
 
     time: Array
     piece: Array
+    held: Array
     y: Array
     proposal: Array
     curve: Array
@@ -64,16 +66,28 @@ def step_tolerance(tolerance: float | Array) -> Array:
 
     The estimate is of an order below the result's, while more steps pile up more error.
     """
-    return jnp.minimum(8 * jnp.asarray(tolerance, float) ** 1.15, 1e-2)
+    return jnp.minimum(8 * jnp.asarray(tolerance, float) ** 1.15, 1e-3)
 
 
 def march(
-    system: System, start: Array, feed: Feed, times: Array, max_steps: int, states: bool = False
+    system: System,
+    clean: Array,
+    feed: Feed,
+    times: Array,
+    max_steps: int,
+    moments: Array | None = None,
 ) -> March:
-    """Step from `start` at time 0 until all `times`, in any order, are passed.
+    """Step from time 0 until all `times`, in any order, are passed. Keep the states at `moments`.
 
+    A feed that was on before time 0 starts from the steady state that it reaches from `clean`.
     Steps end on the feed's knots, each of which is allowed one step beyond `max_steps`.
     """
+    start, status = clean, jnp.array(int(Status.OK))
+    if feed.initial:
+        before = Feed(jnp.zeros(1), jnp.full(1, feed.initial), jnp.zeros(1))
+        steady = march(system, clean, before, jnp.full(1, _FOREVER), max_steps)
+        start, status = steady.y, steady.status
+    moments = jnp.zeros(0) if moments is None else moments
     last = lax.stop_gradient(times.max())
     budget = max_steps + len(feed.knots) - 1
 
@@ -81,39 +95,35 @@ def march(
         return (now.status == Status.OK) & (now.time < last) & (now.counts["steps"] < budget)
 
     def advance(now: March) -> March:
-        return _advance(system, feed, times, now, running(now))
+        return _advance(system, feed, times, moments, now, running(now))
 
     begin = March(
         time=jnp.zeros(()),
         piece=jnp.array(0),
+        held=lax.stop_gradient(system.mass(start).sum()),
         y=start,
         proposal=lax.stop_gradient(system.time_scale),
         curve=jnp.full(times.shape, system.outlet(start)),
-        states=jnp.tile(start, (len(times) * states, 1)),
+        states=jnp.tile(start, (len(moments), 1)),
         flows=jnp.zeros_like(system.flows(start, feed.values[0])),
         error=jnp.zeros(()),
-        status=jnp.array(int(Status.OK)),
+        status=status,
         counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
     )
     end = _loop(running, advance, begin, budget)
-    unfinished = (end.status == Status.OK) & (end.time < last)
+    unfinished = (end.status == Status.OK) & ~(end.time >= last)
     return end._replace(status=jnp.where(unfinished, Status.TOO_MANY_STEPS, end.status))
 
 
-def settle(system: System, start: Array, level: float, max_steps: int) -> March:
-    """March to the steady state that a constant feed reaches from `start`. There may be others."""
-    feed = Feed(jnp.zeros(1), jnp.full(1, level), jnp.zeros(1))
-    return march(system, start, feed, jnp.full(1, _FOREVER), max_steps)
-
-
-def _advance(system: System, feed: Feed, times: Array, now: March, running: Array) -> March:
+def _advance(
+    system: System, feed: Feed, times: Array, moments: Array, now: March, running: Array
+) -> March:
     """One accepted step. A lane of a batch that is not `running` stays as it is."""
     knot = jnp.append(feed.knots[1:], 2 * times.max() + _FOREVER)[now.piece]
     to_knot, slope = knot - now.time, feed.slopes[now.piece]
     level = feed.values[now.piece] + slope * (now.time - feed.knots[now.piece])
-    ahead = times > now.time
     # The outputs so far bound the curve's RMS from below.
-    known = jnp.sqrt(jnp.mean(jnp.where(ahead, 0, lax.stop_gradient(now.curve)) ** 2))
+    known = jnp.sqrt(jnp.mean(jnp.where(times > now.time, 0, lax.stop_gradient(now.curve)) ** 2))
     floor = jnp.maximum(known, SMALLEST_CURVE)
     longest = Step(system, now.y, to_knot, level, slope, floor)
     proposal = jnp.minimum(now.proposal, 1.2 * (times.max() - now.time))
@@ -125,11 +135,11 @@ def _advance(system: System, feed: Feed, times: Array, now: March, running: Arra
     length = jnp.where(on_knot, to_knot, jnp.where(accepted, found.length, 1.0))
     step = replace(longest, length=length)
     stages = jnp.where(accepted, differentiable(step, jnp.where(accepted, found.stages, 0)), 0)
-    weights = interpolation(jnp.clip((times - now.time) / length, 0, 2))
-    curve = system.outlet(now.y) + weights @ system.outlet(stages)
-    states = now.states
-    if len(states):
-        states = jnp.where((accepted & ahead)[:, None], now.y + weights @ stages, states)
+
+    def updated(old: Array, at: Array, y: Array, stages: Array) -> Array:
+        new = y + interpolation(jnp.clip((at - now.time) / length, 0, 2)) @ stages
+        ahead = accepted & (at > now.time)
+        return jnp.where(ahead[:, None] if y.ndim else ahead, new, old)
 
     piece = now.piece + on_knot
     restart = system.time_scale / jnp.where(on_knot, feed.jumps[piece], 0) ** 2
@@ -138,10 +148,11 @@ def _advance(system: System, feed: Feed, times: Array, now: March, running: Arra
     return March(
         time=jnp.where(on_knot, knot, now.time + accepted * length),
         piece=piece,
+        held=now.held,
         y=step.end(stages),
         proposal=lax.stop_gradient(jnp.minimum(found.proposal, restart)),
-        curve=jnp.where(accepted & ahead, curve, now.curve),
-        states=states,
+        curve=updated(now.curve, times, system.outlet(now.y), system.outlet(stages)),
+        states=updated(now.states, moments, now.y, stages),
         flows=now.flows + jnp.where(accepted, found.flows, 0),
         error=jnp.maximum(now.error, jnp.where(running, found.error, 0)),
         status=jnp.where(running & ~accepted, failure, now.status),
@@ -160,7 +171,7 @@ def _search(longest: Step, proposal: Array, running: Array) -> _Attempt:
         length = jnp.where(on_knot, longest.length, length)
         step = replace(longest, length=length)
         stages, flows, cycles = step.take()
-        error = system.relative_error(stages[-1], y, step.end(stages), step.floor)
+        error = step.error(stages)
         factor = jnp.nan_to_num(0.85 * (system.tolerance / error) ** 0.2, nan=0.0)
         proposal = length * jnp.clip(factor, 0.2, jnp.where(before.attempts > 0, 1, 6))
         # A step cut short by a knot is no reason for a short one after it.

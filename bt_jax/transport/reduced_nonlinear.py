@@ -1,0 +1,189 @@
+"""Any rate's curves over whole ranges of parameters, from the fields of a few full solves.
+
+The basis is the proper orthogonal decomposition of those fields. As for a linear rate, each round
+solves in full at an unseen point, and learns from it only if the reduced curve there misses.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from bt_jax.model import Limits, Model, Progress, Ranges, Solution, Status
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.hyper import Galerkin, ReducedSystem, Views, project
+from bt_jax.transport.operator import Operator
+from bt_jax.transport.physics import Physics
+from bt_jax.transport.projection import distance
+from bt_jax.transport.rates import Rate
+from bt_jax.transport.reduced import CHECKS, held_limits, trial_points, weights_in_seconds
+from bt_jax.transport.stepper import SMALLEST_CURVE, march, step_tolerance
+
+if TYPE_CHECKING:
+    from bt_jax.transport.pore import PoreModel
+
+MAX_CELLS = 1_000_000
+"""The basis of a larger sample would need more than about 8 GB."""
+
+_MAX_MODES = 256
+_SNAPSHOTS = 40
+
+
+class ReducedNonlinearModel(Model):
+    """Stands in for a `PoreModel` within `ranges`, at the times that it was built for.
+
+    Attributes:
+        error: The largest error against full solves at the last `CHECKS` unseen points.
+        full_solves: How many it took to build and check.
+    """
+
+    parameters: dict[str, Array]
+    terms: Galerkin
+    views: Views
+    length: Array
+    feed: Feed
+    tolerance: Array
+    error: Array
+    full_solves: Array
+    rate: Rate = eqx.field(static=True)
+    max_steps: int = eqx.field(static=True)
+    bounds: tuple[tuple[str, Limits], ...] = eqx.field(static=True)
+    last_time: float = eqx.field(static=True)
+    origin: tuple[tuple[str, str], ...] = eqx.field(static=True)
+
+    @property
+    def limits(self) -> Mapping[str, Limits]:
+        return dict(self.bounds)
+
+    @property
+    def window(self) -> Limits:
+        return Limits(high=self.last_time)
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return dict(self.origin)
+
+    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        weights = weights_in_seconds(parameters, self.length)
+        matrices = jax.tree.map(lambda term: jnp.tensordot(weights, term, axes=1), self.terms)
+        local = step_tolerance(self.tolerance / 2)
+        system = ReducedSystem(matrices, self.views, parameters, local, self.rate)
+        end = march(system, jnp.zeros_like(matrices.source), self.feed, times, self.max_steps)
+        counts = {
+            "basis": jnp.count_nonzero(jnp.diag(matrices.mass)),
+            "full_solves": self.full_solves,
+            "steps": end.counts["steps"],
+        }
+        return Solution(end.curve, end.status, self.error, counts)
+
+
+def reduce_nonlinear(
+    model: "PoreModel", ranges: Ranges, times: Array, max_solves: int, progress: Progress
+) -> Model:
+    """A reduced `model` that meets its tolerance; or `model`, if `max_solves` do not get there."""
+    physics, tolerance = model.physics, float(model.tolerance)
+    reacting = np.flatnonzero(np.asarray(physics.washcoat))
+    if physics.domain.grid.size > MAX_CELLS or not len(reacting) or not times.max() > 0:
+        return model
+    exact_model = model.with_tolerance(tolerance / 4)
+    numbers = {name: value for name, value in model.parameters.items() if not value.ndim}
+    unit = model.parameters | ({"activity": jnp.ones(())} if "activity" in numbers else {})
+    terms = [_operator(physics, unit, row) for row in np.eye(7)]
+    moments = _moments(model.feed, np.asarray(times))
+
+    def built(basis: np.ndarray, rate_modes: np.ndarray) -> ReducedNonlinearModel:
+        return ReducedNonlinearModel(
+            numbers,
+            *project(terms, basis, reacting, rate_modes),
+            physics.length,
+            model.feed,
+            model.tolerance,
+            jnp.array(np.nan),
+            jnp.array(0),
+            model.rate,
+            model.max_steps,
+            held_limits(model.parameters, ranges),
+            float(times.max()),
+            tuple(model.identity.items()),
+        )
+
+    def miss(reduced: Model, point: dict[str, float], exact: Array) -> float:
+        curve = reduced.solve(point, times, throw=False).curve
+        return float(np.nan_to_num(distance(exact, curve), nan=np.inf))
+
+    fields, rates = _Modes(physics.domain.grid.size), _Modes(len(reacting))
+    reduced, passed, cut = None, [], tolerance
+    for solves, point in enumerate(_in_turn(ranges)[:max_solves], start=1):
+        parameters = model.admit(point, times)[0]
+        solution, snapshots = exact_model.stepped(parameters, times, moments)
+        progress("Building a reduced model", solves, solves + CHECKS - len(passed))
+        if solution.status != Status.OK:
+            break
+        if reduced and (error := miss(reduced, point, solution.curve)) <= tolerance / 2:
+            passed.append(error)
+            if len(passed) < CHECKS:
+                continue
+            progress("Building a reduced model", solves, solves)
+            evidence = jnp.array(max(passed)), jnp.array(solves)
+            return eqx.tree_at(lambda m: (m.error, m.full_solves), reduced, evidence)
+        passed = []
+        # A field's errors matter in proportion to the curve.
+        size = max(float(jnp.sqrt(jnp.mean(solution.curve**2))), SMALLEST_CURVE)
+        fields.add(np.asarray(snapshots) / size)
+        rates.add(np.asarray(model.rate(abs(snapshots[:, reacting]), parameters)) / size)
+        for _ in range(4):
+            basis = fields.above(cut)
+            if len(basis) > _MAX_MODES:
+                return model
+            reduced = built(basis, rates.above(cut))
+            if miss(reduced, point, solution.curve) <= tolerance / 4:
+                break
+            cut /= 4
+        else:  # as where the limiter acts, which the projection leaves out
+            return model
+    return model
+
+
+class _Modes:
+    """The singular values and vectors of all the fields added so far."""
+
+    def __init__(self, cells: int) -> None:
+        self.vectors, self.values = np.zeros((0, cells)), np.zeros(0)
+
+    def add(self, fields: np.ndarray) -> None:
+        stacked = np.vstack([self.values[:, None] * self.vectors, fields])
+        vectors, values, _ = scipy.linalg.svd(stacked.T, full_matrices=False, overwrite_a=True)
+        self.vectors, self.values = vectors.T[: _MAX_MODES + 1], values[: _MAX_MODES + 1]
+
+    def above(self, rms: float) -> np.ndarray:
+        """The modes that add more than `rms` to the fields; at least one."""
+        return self.vectors[: max(1, (self.values > rms * self.vectors.shape[1] ** 0.5).sum())]
+
+
+def _in_turn(ranges: Ranges) -> list[dict[str, float]]:
+    """The trial points with the corners first: between them, little is left to learn."""
+    centre, *others = trial_points(ranges)
+    corners = 2 ** len(ranges)
+    return [*others[:corners], centre, *others[corners:]]
+
+
+def _moments(feed: Feed, times: np.ndarray) -> np.ndarray:
+    """When to keep fields: evenly spread, and ever closer to the start and the largest jump."""
+    last, knots = times.max(), np.asarray(feed.knots)
+    jumps = np.abs(np.asarray(feed.jumps)) * (knots < last)
+    starts = {0.0, *knots[np.argsort(-jumps)[: min(2, np.count_nonzero(jumps))]]}
+    graded = [
+        start + np.geomspace((times[times > start].min() - start) / 30, last - start, _SNAPSHOTS)
+        for start in sorted(starts)
+    ]
+    return np.minimum(np.concatenate([np.linspace(0, last, _SNAPSHOTS // 4), *graded]), last)
+
+
+@eqx.filter_jit
+def _operator(physics: Physics, parameters: dict[str, Array], weights: Array) -> Operator:
+    return physics.operator(parameters, weights)
