@@ -101,5 +101,5 @@ class MediumTable(Table):
         """Refuse, from the shape alone, what would not fit even if the medium were tight."""
         prepared = [n * self.refine // self.coarsen if n > 1 else 1 for n in shape]
         prepared[self.axis % len(shape)] += sum(self.buffers)
-        require_memory("Reading", math.prod(shape))
-        require_memory("Solving" if solving else "Reading", math.prod(prepared))
+        require_memory("reading", math.prod(shape))
+        require_memory("flow" if solving else "reading", math.prod(prepared))

@@ -59,17 +59,15 @@ class Case:
     def medium(self) -> Medium:
         """The prepared medium."""
         *_, (_, medium) = self.stages()
-        require_memory(
-            "Solving",
-            medium.phases.size * self.refinement ** min(3, np.squeeze(medium.phases).ndim),
-        )
+        dimensions = np.squeeze(medium.phases).ndim
+        require_memory("flow", medium.phases.size * self.refinement**dimensions)
         return refine(medium, self.refinement) if self.refinement > 1 else medium
 
     @cached_property
     def flow(self) -> Flow:
         """Stokes flow through the medium."""
         require_x64()
-        require_memory("Solving", self.medium.phases.size, self.medium.flowing.sum())
+        require_memory("flow", self.medium.phases.size, self.medium.flowing.sum())
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
             return cached_flow(self.medium, self.tables.flow.sides, self.cache)
 
@@ -130,7 +128,7 @@ class Case:
         self.need(self.parameters.get("velocity"), "the superficial `velocity` in [flow]")
         feed = self.tables.feed.build(self.path.parent)
         cells = self.medium.reachable(transport.inlet).sum()
-        require_memory("Solving", self.medium.phases.size, cells)
+        require_memory("curve", self.medium.phases.size, cells)
         return PoreModel(self.flow, parameters=self.parameters, feed=feed, **transport.model_dump())
 
 

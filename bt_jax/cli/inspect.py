@@ -19,7 +19,7 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
         stages = list(open_case(case).stages(check=False))
     medium = stages[-1][1]
     shares = {phase.name.lower(): medium.fraction(phase) for phase in Phase}
-    memory = needed_memory("Solving", medium.phases.size, medium.reachable("fixed").sum())
+    memory = needed_memory("curve", medium.phases.size, medium.reachable("fixed").sum())
     steps = [
         {
             "step": name,
@@ -46,7 +46,7 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
             "Phases": ", ".join(f"{name} {share:.2%}" for name, share in shares.items()),
             "Porosity": f"{medium.porosity:.4f}, connected {medium.connected_porosity:.4f}",
             "Open axes": ", ".join(map(str, open_axes)) or "none",
-            "Memory": f"about {memory / 1e9:.3g} GB a solve, of {machine_memory() / 1e9:.3g} GB",
+            "Memory": f"about {memory / 1e9:.3g} GB a curve, of {machine_memory() / 1e9:.3g} GB",
         },
     )
     if len(stages) > 1:
