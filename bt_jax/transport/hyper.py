@@ -100,7 +100,6 @@ def _pad(array: np.ndarray, *shape: int) -> Array:
 
 class _DenseSolver(StageSolver):
     inverse: Array
-    cycles: Array
 
     def solve(self, rhs: Array) -> Array:
         return self.inverse @ rhs
@@ -112,7 +111,6 @@ class ReducedSystem(System):
     matrices: Galerkin
     views: Views
     parameters: Parameters
-    tolerance: Array
     rate: Rate = eqx.field(static=True)
 
     @property
@@ -138,7 +136,7 @@ class ReducedSystem(System):
         _, slope = jax.jvp(self.rates, (c,), (jnp.ones_like(c),))
         padding = jnp.diag(jnp.diag(mass) == 0)
         matrix = shift * mass + stiffness + (spread * slope) @ self.views.sampled + padding
-        return _DenseSolver(inverse(matrix), jnp.array(0))
+        return _DenseSolver(cycles=jnp.array(0), inverse=inverse(matrix))
 
     def visible(self, y: Array) -> Array:
         return self.views.watched @ y

@@ -30,7 +30,6 @@ class PoreSystem(System):
     limiter: Limiter
     multigrid: Multigrid
     parameters: Parameters
-    tolerance: Array
     rate: Rate = eqx.field(static=True)
 
     @property
@@ -93,7 +92,7 @@ def step_through(
     """The curve at `times`, and the fields at `moments`, which are no later. Time is in L/u."""
     limiter, multigrid = Limiter.of(operator, feed), Multigrid.of(operator.transport)
     local = step_tolerance(tolerance)
-    system = PoreSystem(operator, limiter, multigrid, parameters, local, rate)
+    system = PoreSystem(local, operator, limiter, multigrid, parameters, rate)
     end = march(system, jnp.zeros_like(operator.capacity), feed, times, max_steps, moments)
 
     entered, lost = end.flows

@@ -1,6 +1,6 @@
 """The pore-scale model: convection, diffusion and reaction in a voxel image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -31,11 +31,9 @@ from bt_jax.transport.linear import project_through
 from bt_jax.transport.nonlinear import step_through
 from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
 from bt_jax.transport.projection import TIGHTEST
-from bt_jax.transport.rates import RATES
-from bt_jax.transport.reduced import reduce_linear
+from bt_jax.transport.rates import RATES, Rate
+from bt_jax.transport.reduced_linear import reduce_linear
 from bt_jax.transport.reduced_nonlinear import reduce_nonlinear
-
-Rate = Callable[[Array, dict[str, Array]], Array]
 
 METHODS = ("auto", "projection", "steps")
 
@@ -176,9 +174,7 @@ class PoreModel(Model):
             return self
         if self.reaction != "linear":
             return reduce_nonlinear(self, ranges, times, count // 2, progress)
-        return reduce_linear(
-            self, self.physics, self.feed, float(self.tolerance), ranges, times, count, progress
-        )
+        return reduce_linear(self, ranges, times, count, progress)
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""

@@ -4,7 +4,6 @@ The basis is the proper orthogonal decomposition of those fields. As for a linea
 solves in full at an unseen point, and learns from it only if the reduced curve there misses.
 """
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import equinox as eqx
@@ -14,14 +13,14 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from bt_jax.model import Limits, Model, Progress, Ranges, Solution, Status
+from bt_jax.model import Model, Progress, Ranges, Solution, Status
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.hyper import Galerkin, ReducedSystem, Views, project
 from bt_jax.transport.operator import Operator
 from bt_jax.transport.physics import Physics
 from bt_jax.transport.projection import distance
 from bt_jax.transport.rates import Rate
-from bt_jax.transport.reduced import CHECKS, held_limits, trial_points, weights_in_seconds
+from bt_jax.transport.reduced import CHECKS, ReducedModel, trial_points, weights_in_seconds
 from bt_jax.transport.stepper import SMALLEST_CURVE, march, step_tolerance
 
 if TYPE_CHECKING:
@@ -34,45 +33,20 @@ _MAX_MODES = 256
 _SNAPSHOTS = 40
 
 
-class ReducedNonlinearModel(Model):
-    """Stands in for a `PoreModel` within `ranges`, at the times that it was built for.
+class ReducedNonlinearModel(ReducedModel):
+    """The projected terms, which the time-stepper advances."""
 
-    Attributes:
-        error: The largest error against full solves at the last `CHECKS` unseen points.
-        full_solves: How many it took to build and check.
-    """
-
-    parameters: dict[str, Array]
     terms: Galerkin
     views: Views
-    length: Array
-    feed: Feed
     tolerance: Array
-    error: Array
-    full_solves: Array
     rate: Rate = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
-    bounds: tuple[tuple[str, Limits], ...] = eqx.field(static=True)
-    last_time: float = eqx.field(static=True)
-    origin: tuple[tuple[str, str], ...] = eqx.field(static=True)
-
-    @property
-    def limits(self) -> Mapping[str, Limits]:
-        return dict(self.bounds)
-
-    @property
-    def window(self) -> Limits:
-        return Limits(high=self.last_time)
-
-    @property
-    def identity(self) -> Mapping[str, str]:
-        return dict(self.origin)
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
         weights = weights_in_seconds(parameters, self.length)
         matrices = jax.tree.map(lambda term: jnp.tensordot(weights, term, axes=1), self.terms)
         local = step_tolerance(self.tolerance / 2)
-        system = ReducedSystem(matrices, self.views, parameters, local, self.rate)
+        system = ReducedSystem(local, matrices, self.views, parameters, self.rate)
         end = march(system, jnp.zeros_like(matrices.source), self.feed, times, self.max_steps)
         counts = {
             "basis": jnp.count_nonzero(jnp.diag(matrices.mass)),
@@ -91,25 +65,16 @@ def reduce_nonlinear(
     if physics.domain.grid.size > MAX_CELLS or not len(reacting) or not times.max() > 0:
         return model
     exact_model = model.with_tolerance(tolerance / 4)
-    numbers = {name: value for name, value in model.parameters.items() if not value.ndim}
-    unit = model.parameters | ({"activity": jnp.ones(())} if "activity" in numbers else {})
-    terms = [_operator(physics, unit, row) for row in np.eye(7)]
-    moments = _moments(model.feed, np.asarray(times))
+    uniform = not model.parameters["activity"].ndim  # then it is in the weights
+    unit = model.parameters | ({"activity": jnp.ones(())} if uniform else {})
+    terms = [_operator(physics, unit, row) for row in jnp.eye(7)]
+    moments = jnp.asarray(_moments(model.feed, np.asarray(times)))
 
     def built(basis: np.ndarray, rate_modes: np.ndarray) -> ReducedNonlinearModel:
-        return ReducedNonlinearModel(
-            numbers,
-            *project(terms, basis, reacting, rate_modes),
-            physics.length,
-            model.feed,
-            model.tolerance,
-            jnp.array(np.nan),
-            jnp.array(0),
-            model.rate,
-            model.max_steps,
-            held_limits(model.parameters, ranges),
-            float(times.max()),
-            tuple(model.identity.items()),
+        projected, views = project(terms, basis, reacting, rate_modes)
+        settings = {"tolerance": model.tolerance, "rate": model.rate, "max_steps": model.max_steps}
+        return ReducedNonlinearModel.of(
+            model, ranges, times, terms=projected, views=views, **settings
         )
 
     def miss(reduced: Model, point: dict[str, float], exact: Array) -> float:
@@ -117,7 +82,8 @@ def reduce_nonlinear(
         return float(np.nan_to_num(distance(exact, curve), nan=np.inf))
 
     fields, rates = _Modes(physics.domain.grid.size), _Modes(len(reacting))
-    reduced, passed, cut = None, [], tolerance
+    passed: list[float] = []
+    reduced, cut = None, tolerance
     for solves, point in enumerate(_in_turn(ranges)[:max_solves], start=1):
         parameters = model.admit(point, times)[0]
         solution, snapshots = exact_model.stepped(parameters, times, moments)
@@ -129,8 +95,7 @@ def reduce_nonlinear(
             if len(passed) < CHECKS:
                 continue
             progress("Building a reduced model", solves, solves)
-            evidence = jnp.array(max(passed)), jnp.array(solves)
-            return eqx.tree_at(lambda m: (m.error, m.full_solves), reduced, evidence)
+            return reduced.checked(passed, solves)
         passed = []
         # A field's errors matter in proportion to the curve.
         size = max(float(jnp.sqrt(jnp.mean(solution.curve**2))), SMALLEST_CURVE)

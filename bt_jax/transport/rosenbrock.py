@@ -60,7 +60,7 @@ _QUADRATURE = np.linalg.solve(-_C.T, _DENSE[0])
 class StageSolver(eqx.Module):
     """Solves with one step's matrix. A solve that does not converge gives NaN."""
 
-    cycles: eqx.AbstractVar[Array]
+    cycles: Array
     """The V-cycles spent on stages."""
 
     @abc.abstractmethod
@@ -75,7 +75,8 @@ class StageSolver(eqx.Module):
 class System(eqx.Module):
     """mass(y′) = change(y, feed), with the means to solve its linearisation."""
 
-    tolerance: eqx.AbstractVar[Array]
+    tolerance: Array
+    """The relative error allowed in one step."""
 
     @property
     @abc.abstractmethod

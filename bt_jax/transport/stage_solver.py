@@ -33,7 +33,6 @@ class MultigridSolver(StageSolver):
     directions: Array
     images: Array
     solved: Array
-    cycles: Array
 
     @classmethod
     def of(
@@ -45,7 +44,7 @@ class MultigridSolver(StageSolver):
         refill: Array,
     ) -> Self:
         empty, none = jnp.zeros((STAGES, len(negligible))), jnp.array(0)
-        return cls(matrix, multigrid, negligible, tolerance, refill, empty, empty, none, none)
+        return cls(none, matrix, multigrid, negligible, tolerance, refill, empty, empty, none)
 
     def solve(self, rhs: Array) -> Array:
         return solve(self.matrix, rhs, tolerance=self.tolerance, multigrid=self.multigrid)[0]

@@ -16,7 +16,6 @@ from tests.checks import relative_error
 
 class Division(StageSolver):
     diagonal: jax.Array
-    cycles: jax.Array
 
     def solve(self, rhs):
         return rhs / self.diagonal
@@ -24,7 +23,6 @@ class Division(StageSolver):
 
 class Tank(System):
     k: jax.Array
-    tolerance: jax.Array
     time_scale = 0.01
 
     def mass(self, y):
@@ -37,18 +35,18 @@ class Tank(System):
         return y[..., 0]
 
     def solver(self, y, feed, shift, floor):
-        return Division(shift + 1 + 2 * self.k * y, jnp.array(0))
+        return Division(jnp.array(0), shift + 1 + 2 * self.k * y)
 
 
 @eqx.filter_jit
 def tank(k, feed, times, tolerance, max_steps=500):
-    system = Tank(jnp.asarray(k), step_tolerance(tolerance))
+    system = Tank(step_tolerance(tolerance), jnp.asarray(k))
     return march(system, jnp.zeros(1), feed, jnp.asarray(times), max_steps)
 
 
 @jax.jit
 def one_step(k, length, slope):
-    step = Step(Tank(k, 1.0), jnp.array([0.5]), length, 1.0, slope, 1.0)
+    step = Step(Tank(1.0, k), jnp.array([0.5]), length, 1.0, slope, 1.0)
     stages = step.take()[0]
     return step.end(stages)[0], 0.5 + interpolation(jnp.array(0.3)) @ stages[:, 0], stages[-1, 0]
 

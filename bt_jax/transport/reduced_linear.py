@@ -1,0 +1,197 @@
+"""A linear rate's curves over whole ranges of parameters, from one basis.
+
+The operator is a weighted sum of a few terms, so each is projected once and a curve then costs no
+solve on the grid. The basis grows greedily. Each round solves in full at a point that the basis
+has not seen, and takes in that solution only if the reduced curve there misses the tolerance.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bt_jax.model import Model, Progress, Ranges, Solution, Status
+from bt_jax.transport.feed import Feed
+from bt_jax.transport.linear import linear_problem
+from bt_jax.transport.physics import Physics
+from bt_jax.transport.projection import (
+    TIGHTEST,
+    capacity_for,
+    distance,
+    grow,
+    moment,
+    step_responses,
+)
+from bt_jax.transport.reduced import CHECKS, ReducedModel, trial_points, weights_in_seconds
+from bt_jax.transport.subspace import Basis, Linear, Projected, combine
+
+if TYPE_CHECKING:
+    from bt_jax.transport.pore import PoreModel
+
+_SNAPSHOTS = 16
+
+
+class ReducedLinearModel(ReducedModel):
+    """The projected terms, and the `mixing` of the operator's weights into theirs."""
+
+    terms: Projected
+    mixing: Array
+
+    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        projected = _assemble(self.terms, self.mixing @ weights_in_seconds(parameters, self.length))
+        curve, imbalance = projected.curve(self.feed, times)
+        counts = {
+            "basis": jnp.count_nonzero(jnp.diag(projected.mass)),
+            "full_solves": self.full_solves,
+        }
+        return Solution(curve, jnp.array(Status.OK), self.error, counts, imbalance)
+
+
+class _Library(NamedTuple):
+    """The shared basis, and the operator's terms projected on it."""
+
+    basis: Basis
+    terms: Projected
+
+
+def reduce_linear(
+    model: "PoreModel", ranges: Ranges, times: Array, max_solves: int, progress: Progress
+) -> Model:
+    """A reduced `model` that meets its tolerance; or `model`, if `max_solves` do not get there."""
+    physics, feed, tolerance = model.physics, model.feed, float(model.tolerance)
+    points = [model.admit(point, times)[0] for point in trial_points(ranges)]
+    weights = np.array([weights_in_seconds(point, physics.length) for point in points])
+    term_rows, mixing = _independent_terms(weights)
+    coefficients = weights @ mixing.T
+    terms = _terms(physics, model.parameters, jnp.asarray(term_rows))
+    library = _start(terms, capacity_for(physics.domain.grid.size))
+
+    def trimmed() -> Projected:
+        size = min(-(-int(library.basis.size) // 32) * 32, len(library.basis.vectors))
+        return jax.vmap(lambda term: term.leading(size))(library.terms)
+
+    def miss(index: int, exact: Array) -> float:
+        return float(distance(exact, _curve(trimmed(), coefficients[index], feed, times)))
+
+    curves = np.zeros((len(points), len(times)))
+    unseen = list(range(len(points)))
+    passed: list[float] = []
+    for solves in range(1, min(max_solves, len(points)) + 1):
+        # Try the most doubtful points first, then some from anywhere.
+        index = unseen.pop(0 if len(passed) < CHECKS - 2 else len(unseen) // 2)
+        exact, converged, snapshots = _solve(
+            physics, points[index], feed, times, max(tolerance / 30, TIGHTEST)
+        )
+        progress("Building a reduced model", solves, solves + CHECKS - len(passed))
+        if not converged:
+            break
+        if (error := miss(index, exact)) <= tolerance / 2:
+            passed.append(error)
+            if len(passed) < CHECKS:
+                continue
+            progress("Building a reduced model", solves, solves)
+            own = {"terms": trimmed(), "mixing": jnp.asarray(mixing)}
+            return ReducedLinearModel.of(model, ranges, times, **own).checked(passed, solves)
+        passed = []
+        for pair in _missing_modes(library.basis, snapshots):
+            if library.basis.size == len(library.basis.vectors):
+                return model
+            library = _extended(terms, library, pair)
+            if miss(index, exact) <= tolerance / 20:
+                break
+        # Where the new vectors changed the curve most, it is most in doubt.
+        projected, before = trimmed(), curves
+        curves = np.array([_curve(projected, row, feed, times) for row in coefficients])
+        doubt = np.nan_to_num(distance(*jax.device_put((curves, before))), nan=np.inf)
+        unseen.sort(key=lambda k: -doubt[k])
+    return model
+
+
+def _independent_terms(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge terms whose weights keep their ratio: `weights = (weights @ mixing.T) @ rows`."""
+    scale = weights.max(axis=0)
+    shapes = np.divide(weights, scale, out=np.zeros_like(weights), where=scale > 0)
+    leader = (
+        np.isclose(shapes[:, :, None], shapes[:, None, :], rtol=1e-12, atol=0)
+        .all(axis=0)
+        .argmax(axis=0)
+    )
+    leaders = np.unique(leader[scale > 0])
+    return (leader == leaders[:, None]) * scale, np.eye(len(scale))[leaders] / scale[leaders, None]
+
+
+@eqx.filter_jit
+def _terms(physics: Physics, parameters: dict[str, Array], rows: Array) -> tuple[Linear, ...]:
+    if not parameters["activity"].ndim:
+        parameters = parameters | {"activity": jnp.ones(())}
+    return tuple(Linear.of(physics.operator(parameters, row)) for row in rows)
+
+
+def _assemble(terms: Projected, coefficients: Array) -> Projected:
+    projected = combine(coefficients, terms)
+    return projected._replace(
+        readouts=projected.readouts.at[1].set(terms.readouts[0, 1])
+    )  # one probe
+
+
+@jax.jit
+def _curve(terms: Projected, coefficients: Array, feed: Feed, times: Array) -> Array:
+    return _assemble(terms, coefficients).curve(feed, times)[0]
+
+
+def _start(terms: tuple[Linear, ...], capacity: int) -> _Library:
+    cells = len(terms[0].capacity)
+    empty = [Projected.empty(term, capacity) for term in terms]
+    library = _Library(
+        Basis.empty(cells, capacity), jax.tree.map(lambda *parts: jnp.stack(parts), *empty)
+    )
+    return _extended(terms, library, jnp.ones((2, cells)))
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _extended(terms: tuple[Linear, ...], library: _Library, pair: Array) -> _Library:
+    basis = library.basis.extended(pair)
+    parts = [
+        jax.tree.map(lambda x, k=k: x[k], library.terms).extended(term, basis)
+        for k, term in enumerate(terms)
+    ]
+    return _Library(basis, jax.tree.map(lambda *each: jnp.stack(each), *parts))
+
+
+@eqx.filter_jit
+def _solve(
+    physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: float
+) -> tuple[Array, Array, Array]:
+    """The full curve, whether it converged, and (2, count, cells) fields and adjoints."""
+    basis, projected, error, _ = grow(
+        linear_problem(physics, parameters), feed, times, jnp.asarray(tolerance)
+    )
+
+    def read(p: Projected) -> tuple[Array, Array]:
+        spans = jnp.stack(2 * [jnp.eye(len(p.mass))])
+        states = lax.map(
+            lambda turn: step_responses(p, spans, moment(turn, feed, times))[::2],
+            jnp.arange(_SNAPSHOTS),
+        )
+        return p.curve(feed, times)[0], jnp.pad(
+            states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass)))
+        )
+
+    curve, states = projected.sized(basis.size, read)
+    return curve, error <= tolerance, lax.map(basis.fields, states.swapaxes(0, 1))
+
+
+@jax.jit
+def _missing_modes(basis: Basis, snapshots: Array) -> Array:
+    """What the basis lacks, as pairs of a field's and an adjoint's mode, largest first."""
+
+    def modes(fields: Array) -> Array:
+        fields /= jnp.linalg.norm(fields, axis=1, keepdims=True) + 1e-300
+        lacking = fields - basis.fields(basis.coordinates(fields))
+        found = jnp.linalg.eigh(lacking @ lacking.T)[1].T[::-1] @ lacking
+        return found / (abs(found).max(axis=1, keepdims=True) + 1e-300)
+
+    return lax.map(modes, snapshots).swapaxes(0, 1)

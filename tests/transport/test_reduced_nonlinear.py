@@ -1,0 +1,58 @@
+"""The reduced model for nonlinear rates, scored on points that neither built nor checked it."""
+
+import jax
+import numpy as np
+import pytest
+
+from bt_jax.errors import InputError
+from bt_jax.flow import Flow
+from bt_jax.medium import Medium
+from bt_jax.transport import PoreModel
+from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
+
+RANGES = {"Da": (80.0, 120.0), "Pe": (0.5, 1.0)}
+TIMES = np.linspace(0.01, 2, 30)
+
+
+@pytest.fixture(scope="module")
+def model():
+    """Plug flow in a slit of length 1, beside more washcoat cells than the rate is read at."""
+    phases = np.zeros((32, 16, 1), np.uint8)
+    phases[:, 4:] = 2
+    along = np.zeros((33, 16, 1))
+    along[:, :4] = 4
+    velocities = along, np.zeros((32, 17, 1)), np.zeros((32, 16, 2))
+    flow = Flow.from_velocities(Medium(phases, 1 / 32), velocities)
+    parameters = {"velocity": 1, "Da": 100, "Pe": 1, "washcoat_diffusivity": 0.1, "inhibition": 4}
+    return PoreModel(flow, parameters, reaction="inhibited", tolerance=1e-5)
+
+
+@pytest.fixture(scope="module")
+def reduced(model):
+    return model.for_sweep(RANGES, TIMES, 800)
+
+
+def test_unseen_curves_meet_the_tolerance(model, reduced):
+    assert reduced.full_solves < 25 and 0 < reduced.error < 1e-5
+    assert len(reduced.views.sampled) < 32 * 12
+    exact = model.with_tolerance(1e-8)
+    for Da, Pe in np.random.default_rng(5).uniform(*np.array(list(RANGES.values())).T, (5, 2)):
+        point = {"Da": Da, "Pe": Pe}
+        assert relative_error(reduced(point, TIMES), exact(point, TIMES)) < 1e-5
+
+
+def test_the_gradient_is_the_full_models_and_lowers_for_cuda(model, reduced):
+    gradient = jax.grad(lambda Da: reduced({"Da": Da}, TIMES).sum())
+    exact = model.with_tolerance(1e-8)
+    expected = central_difference(lambda Da: exact({"Da": Da}, TIMES).sum(), 100.0, 100.0) / 100
+    assert gradient(100.0) == pytest.approx(expected, rel=1e-4)
+    assert_lowers_for_cuda(gradient, 100.0)
+
+
+def test_it_answers_only_within_its_ranges(reduced):
+    with pytest.raises(InputError, match="outside"):
+        reduced({"Da": 121}, TIMES)
+
+
+def test_the_full_model_stays_where_the_limiter_acts(model):
+    assert model.for_sweep({"Pe": (500.0, 1000.0)}, TIMES, 800) is model
