@@ -25,7 +25,7 @@ _LIMITS = {
     "equilibrium": _EQUILIBRIUM,
     "two-region": _EQUILIBRIUM | {"beta": Limits(high=1.0, open_low=True), "omega": Limits()},
 }
-_TERMS = 256  # resolves fronts up to a Péclet number of about 20,000
+_TERMS = 256  # resolves fronts up to a Péclet number of about 30,000
 _DAMPING = 23.0  # aliasing is exp(-23); rounding errors grow by exp(23 / 2)
 
 
