@@ -106,9 +106,9 @@ def test_derivatives_in_every_parameter_and_in_the_activity_field(derivatives, P
         for k, axis in enumerate(np.eye(6)):
             expected = central_difference(lambda z: curve(z, field), point, axis)
             assert relative_error(jacobians[lane, :, k], expected) < 1e-5
-            assert gradients[lane, k] == pytest.approx(expected.sum(), rel=1e-5)
+            assert relative_error(gradients[lane, k], expected.sum()) < 1e-5
         expected = central_difference(lambda a, z=point: curve(z, a).sum(), field, direction)
-        assert np.vdot(by_voxel[lane], direction) == pytest.approx(expected, rel=1e-5)
+        assert relative_error(np.vdot(by_voxel[lane], direction), expected) < 1e-5
 
 
 def test_a_failed_lane_spoils_only_itself_and_its_derivatives(derivatives):

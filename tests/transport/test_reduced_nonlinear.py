@@ -45,7 +45,7 @@ def test_the_gradient_is_the_full_models_and_lowers_for_cuda(model, reduced):
     gradient = jax.grad(lambda Da: reduced({"Da": Da}, TIMES).sum())
     exact = model.with_tolerance(1e-8)
     expected = central_difference(lambda Da: exact({"Da": Da}, TIMES).sum(), 100.0, 100.0) / 100
-    assert gradient(100.0) == pytest.approx(expected, rel=1e-4)
+    assert relative_error(gradient(100.0), expected) < 1e-4
     assert_lowers_for_cuda(gradient, 100.0)
 
 
