@@ -198,7 +198,9 @@ def raise_on_failure(status: Array, parameters: Parameters) -> None:
     """Turn a concrete status other than OK into an error that names the parameters."""
     if isinstance(status, jax.core.Tracer) or int(status) == Status.OK:
         return
-    where = ", ".join(f"{name} = {v:.6g}" for name, v in parameters.items() if isinstance(v, int | float))
+    where = ", ".join(
+        f"{name} = {v:.6g}" for name, v in parameters.items() if isinstance(v, int | float)
+    )
     raise SolveError((f"At {where}: " if where else "") + _FAILURES[Status(int(status))])
 
 

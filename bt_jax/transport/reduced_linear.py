@@ -31,7 +31,7 @@ from bt_jax.transport.subspace import Basis, Linear, Projected, combine
 if TYPE_CHECKING:
     from bt_jax.transport.pore import PoreModel
 
-_SNAPSHOTS = 16
+_SNAPSHOTS = 24
 
 
 class ReducedLinearModel(ReducedModel):
@@ -100,7 +100,7 @@ def reduce_linear(
             if library.basis.size == len(library.basis.vectors):
                 return model
             library = _extended(terms, library, pair)
-            if miss(index, exact) <= tolerance / 20:
+            if miss(index, exact) <= tolerance / 4:
                 break
         # Where the new vectors changed the curve most, it is most in doubt.
         projected, before = trimmed(), curves
@@ -171,14 +171,16 @@ def _solve(
     )
 
     def read(p: Projected) -> tuple[Array, Array]:
-        spans = jnp.stack(2 * [jnp.eye(len(p.mass))])
+        curve, spans = p.curve(feed, times)[0], jnp.stack(2 * [jnp.eye(len(p.mass))])
+        # Fields from long before the outlet stirs would take vectors and do nothing for the curve.
+        change = abs(curve - curve[times.argmin()])
+        onset = jnp.where(change >= 0.01 * change.max(), times, jnp.inf).min()
+        later = jnp.maximum(times, onset / 30)
         states = lax.map(
-            lambda turn: step_responses(p, spans, moment(turn, feed, times))[::2],
+            lambda turn: step_responses(p, spans, moment(turn, feed, later))[::2],
             jnp.arange(_SNAPSHOTS),
         )
-        return p.curve(feed, times)[0], jnp.pad(
-            states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass)))
-        )
+        return curve, jnp.pad(states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass))))
 
     curve, states = projected.sized(basis.size, read)
     return curve, error <= tolerance, lax.map(basis.fields, states.swapaxes(0, 1))
