@@ -1,6 +1,7 @@
 """Many curves over ranges of parameters, saved as they come."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def sweep(
     Args:
         path: Where to store the result. Until it is complete it grows beside that, under the
             suffix .partial, from which the same call goes on after an interruption.
-        overwrite: Start afresh, even if `path` holds another sweep.
+        overwrite: Replace what `path` holds.
         case: The text of the case file, to store with the curves.
     """
     if samples < 1:
@@ -47,7 +48,10 @@ def sweep(
         return _complete(plan, model, None, progress)
     path = Path(path)
     partial = path.with_name(path.name + ".partial")
-    if not overwrite and (earlier := next((p for p in (partial, path) if p.exists()), None)):
+    if overwrite:
+        with suppress(InputError):  # only an interrupted run of this same sweep is kept
+            plan = _resumed(plan, partial)
+    elif earlier := next((p for p in (partial, path) if p.exists()), None):
         plan = _resumed(plan, earlier)
         if earlier == path:
             return plan

@@ -56,7 +56,8 @@ def test_the_full_model_steps_in_where_its_stand_in_fails(monkeypatch):
     np.testing.assert_allclose(result.curves, 1 - np.exp(-np.outer(result.points["rate"], TIMES)))
 
 
-def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path, monkeypatch):
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path, monkeypatch, overwrite):
     path, seen = tmp_path / "curves.nc", []
 
     def interrupt(task, done, total):
@@ -70,7 +71,7 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path, monkeypatch):
     assert len(seen[0]) == 4 and not path.exists()
     whole, solve, calls = sweep(tank(), RANGES, TIMES, 10), Tank.solve, []
     monkeypatch.setattr(Tank, "solve", lambda *a, **k: calls.append(1) or solve(*a, **k))
-    sweep(tank(), RANGES, TIMES, 10, path=path)
+    sweep(tank(), RANGES, TIMES, 10, path=path, overwrite=overwrite)
     assert len(calls) == 6
     assert np.array_equal(load_curves(path).curves, whole.curves)
 

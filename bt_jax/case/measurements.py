@@ -30,7 +30,7 @@ def load_measurements(
         overrides["surrogate"] = str(surrogate.absolute())
     measurements, notes = [], []
     for keys in [{"file": str(measured.absolute())}] if measured else listed:
-        entry = MeasurementTable.model_validate(shared | keys | overrides)
+        entry = MeasurementTable.checked(shared | keys | overrides, "the fit's options")
         path = measured or folder / entry.file
         curve = entry.read(path, _pore_volume(case, entry))  # before the flow, which is slow
         notes += [f"{path.name}: {note}" for note in curve.notes]

@@ -9,7 +9,10 @@ from pydantic import model_validator as validator
 from bt_jax.case.curves import ColumnTable, FeedTable, FitTable, MeasurementTable
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
-from bt_jax.errors import InputError
+from bt_jax.errors import InputError, unknown
+from bt_jax.inverse import CORRECTIONS
+from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
+from bt_jax.transport.physics import LIMITS
 
 
 class FlowTable(Table):
@@ -79,4 +82,8 @@ class CaseFile(Table):
     def _one_model(self) -> Self:
         if self.column and (others := self.stated("medium", "flow", "transport")):
             raise InputError(f"[column] takes the place of [{others[0]}]. Keep one of them.")
+        known = [*(COLUMN_LIMITS["two-region"] if self.column else LIMITS), *CORRECTIONS]
+        for name in self.parameters | self.ranges:
+            if name not in known:
+                raise unknown("parameter", name, known)
         return self

@@ -27,9 +27,15 @@ class Table(BaseModel):
     def parse(cls, text: str, source: str) -> Self:
         """Check a whole TOML document, and report all of its faults at once."""
         try:
-            return cls.model_validate(tomllib.loads(text))
+            return cls.checked(tomllib.loads(text), source)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{source} is not valid TOML: {error}.") from None
+
+    @classmethod
+    def checked(cls, keys: dict[str, Any], source: str) -> Self:
+        """The table with these keys, or an error that lists the faults in `source`."""
+        try:
+            return cls.model_validate(keys)
         except ValidationError as error:
             faults = "\n".join(map(_describe, error.errors()))
             raise InputError(f"In {source}:\n{faults}") from None

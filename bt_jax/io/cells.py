@@ -94,7 +94,9 @@ def read_rows(
 
 def _splits_well(line: tuple[int, str], delimiter: str) -> bool:
     row = _split(*line, delimiter)
-    stray_comma = delimiter == " " and any("," in c and not is_value(c) for c in row.cells)
+    stray_comma = delimiter == " " and any(
+        c.endswith(",") or ("," in c and not is_value(c)) for c in row.cells
+    )
     return row.is_record and not stray_comma
 
 

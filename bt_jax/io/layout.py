@@ -46,10 +46,11 @@ def find_columns(
     headings = {i: [row.cell(i) for row in header if row.cell(i)] for i in filled}
 
     t, c = _choose(headings, {"time": time, "concentration": concentration})
-    if header and delimiter == "," and all(len(row.cells) < len(filled) - 1 for row in header):
+    by_position = isinstance(time, int) and isinstance(concentration, int) and delimiter != ","
+    if header and not by_position and all(len(row.cells) <= filled[-1] for row in header):
         raise InputError(
-            f"line {first.line} has more cells than the header. If commas are also its decimal "
-            "marks, save it with semicolons between the columns."
+            f"line {first.line} has more cells than the header. Give each column a heading. If "
+            "commas are also its decimal marks, save it with semicolons between the columns."
         )
     data: list[Row] = []
     for row in rows:
@@ -69,11 +70,21 @@ def find_columns(
     return Columns(
         times=_with_dates(data, t),
         concentrations=[Cell(row.line, row.cell(c)) for row in data],
-        time_heading=titles[0],
+        time_heading=" ".join([titles[0], *_stray_units(rows, first, header, t)]).strip(),
         concentration_heading=titles[1],
         skipped=[row for row in rows if row.line not in used],
         choice=f"time from {_label(t, headings)}, concentration from {_label(c, headings)}",
     )
+
+
+def _stray_units(rows: list[Row], first: Row, header: list[Row], t: int) -> list[str]:
+    """What the row above the data says of time, if it was too irregular to count as a header."""
+    above = [row for row in rows if row.line < first.line][-1:]
+    if not above or any(row.line == above[0].line for row in header):
+        return []
+    if header:
+        return [cell for cell in [above[0].cell(t)] if len(cell.split()) == 1]
+    return re.findall(r"(?:time|zeit|\bt)\s*[(\[/]\s*[^\W\d]+[)\]]?", above[0].text, re.I)[:1]
 
 
 def _is_word(cell: str) -> bool:
@@ -158,8 +169,10 @@ def _holds_point(row: Row, t: int, c: int, header: list[Row]) -> bool:
 
 def _with_dates(data: list[Row], t: int) -> list[Cell]:
     """The time cells, joined to a column of dates if they are clock times and the date changes."""
-    for i, cell in enumerate(data[0].cells):
-        changes = re.fullmatch(DATE, cell) and any(row.cell(i) not in (cell, "") for row in data)
+    for i in range(len(data[0].cells)):
+        days = [row.cell(i).removesuffix(" 00:00:00") for row in data]  # as a workbook spells them
+        changes = re.fullmatch(DATE, days[0]) and set(days) - {days[0], ""}
         if changes and ":" in data[0].cell(t) and not re.match(DATE, data[0].cell(t)):
-            return [Cell(row.line, f"{row.cell(i)} {row.cell(t)}") for row in data]
+            pairs = zip(data, days, strict=True)
+            return [Cell(row.line, f"{day} {row.cell(t)}") for row, day in pairs]
     return [Cell(row.line, row.cell(t)) for row in data]

@@ -21,7 +21,9 @@ _SPELLINGS = {
     "d": r"d|days?",
     "s": r"s|secs?|seconds?",
 }
-_CONCENTRATION_UNIT = re.compile(r"(g|mol|eq)\s?/\s?\w|\b(pp[mb]|[mµμun]M)\b|S/cm")
+_CONCENTRATION_UNIT = re.compile(
+    r"(g|mol|eq)(\s?/\s?\w|[\s·.][mµμ]?[lL]\b)|\b(pp[mb]|[mµμun]M)\b|S/cm"
+)
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,11 @@ def _seconds_per_unit(
         raise InputError(
             f'the heading {heading!r} names a unit. Set `time_unit` to "{named}" to turn the '
             'times into seconds, or to "as-is" if the model counts in that unit too.'
+        )
+    if unit is None and not named and re.search(r"[(\[]\s*[^\W\d]+\s*[)\]]", heading):
+        raise InputError(
+            f"the heading {heading!r} seems to name a unit. Set `time_unit` to one of "
+            f'{", ".join(factors)}; "as-is" if the model counts in that unit too.'
         )
     if unit is None:
         return 1.0

@@ -38,6 +38,9 @@ def case(tmp_path):
         ("[times]\nstart = 1\nstop = 2", "`count`"),
         ("[times]\nvalues = [2, 1]", "must rise"),
         ("[feed]\npulse = 1\nwashout = true", "only one"),
+        (MEDIUM + TRANSPORT + "[parameters]\npe = 1", "Did you mean 'Pe'"),
+        (MEDIUM + TRANSPORT + "[parameters]\nPe = 1\n[ranges]\nPee = [1, 2]", "'Pe'"),
+        ("[ranges]\nDaa = [1, 2]", "Did you mean 'Da'"),
         ("[medium", "not valid TOML"),
     ],
 )
@@ -53,8 +56,6 @@ def test_a_faulty_file_names_the_key(case, text, cause):
         (MEDIUM, "ranges", r"\[ranges\]"),
         (MEDIUM, "model", r"\[transport\]"),
         (MEDIUM + '[transport]\nreaction = "linear"', "model", "velocity"),
-        (MEDIUM + TRANSPORT + "[parameters]\npe = 1", "model", "Did you mean 'Pe'"),
-        (MEDIUM + TRANSPORT + "[parameters]\nPe = 1\n[ranges]\nPee = [1, 2]", "model", "'Pe'"),
         (MEDIUM + "axis = 1", "flow", "along axis 0 or 2"),
     ],
 )

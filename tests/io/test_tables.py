@@ -26,6 +26,7 @@ def read(tmp_path):
 
 SAME = {
     "clean": (CLEAN, {}),
+    "padded": (CLEAN.replace(",", ", "), {}),
     "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {"time_column": "Time"}),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "no header": (CLEAN[7:], {}),
@@ -100,6 +101,13 @@ def test_every_spelling_gives_the_clean_result(read, text, options):
         (CLEAN.replace("0.5", "-999"), {"feed_concentration": 50}, "missing value"),
         (CLEAN.replace("0.5", "50"), {}, "Set `feed_concentration`"),
         (CLEAN.replace(",c", ",c (mM)"), {}, "Set `feed_concentration`"),
+        ("time,conc\n0,0,01\n10,0,52\n20,0,98", {}, "more cells than the header"),
+        ("t\tc\n1\t0\t0\n2\t1\t0.5\n3\t2\t1", {}, "more cells than the header"),
+        (CLEAN.replace("c\n", "c\nmin,\n"), {}, 'Set `time_unit` to "min"'),
+        (CLEAN.replace("time,c", "time (min),254"), {}, 'Set `time_unit` to "min"'),
+        ("Elapsed time (min) C/C0\n0 0\n5 0.5", {}, 'Set `time_unit` to "min"'),
+        (CLEAN.replace("time", "Time (µs)"), {}, "seems to name a unit"),
+        (CLEAN.replace(",c", ",Conc (mg L-1)"), {}, "Set `feed_concentration`"),
         (with_times(0, 0, 0), {}, "all times are equal"),
         (with_times(45355.41, 45355.42, 45355.43), {"time_zero": "first"}, "or days"),
         (CLEAN.replace("-0.01", "n/a"), {"time_zero": "first"}, "line 2: .* may be the start"),
@@ -126,6 +134,15 @@ def test_what_is_ambiguous_gets_a_message(read, text, options, message):
 def test_skipped_lines_are_told(read):
     notes = read("Run 3\n" + CLEAN.replace("90,", "40,n/a\n\n90,")).notes
     assert notes[1:] == ["Skipped line 1: Run 3", "Skipped line 4: 40,n/a"]
+
+
+def test_a_workbook_with_dates_and_times_apart(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Date", "Time", "C/C0"])
+    for day in range(3):
+        book.active.append([dt.date(2024, 3, 1 + day), dt.time(8 + day), day / 2])
+    book.save(tmp_path / "run.xlsx")
+    assert read_curve(tmp_path / "run.xlsx", time_zero="first").times.tolist() == [0, 9e4, 18e4]
 
 
 def test_a_workbook_with_clock_times(tmp_path):
