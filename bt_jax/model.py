@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 2
     TOO_MANY_STEPS = 3
     NOT_FINITE = 4
+    OVERSHOOT = 5
 
 
 _FAILURES = {
@@ -43,6 +44,10 @@ _FAILURES = {
     Status.NOT_CONVERGED: "The solve did not converge to its tolerance. Loosen `tolerance`.",
     Status.TOO_MANY_STEPS: (
         "The solve did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
+    ),
+    Status.OVERSHOOT: (
+        "The projected curve leaves the feed's range: its front is too sharp for these voxels. "
+        'Use method="steps", or refine the image.'
     ),
     Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
 }
@@ -180,6 +185,13 @@ class Model(eqx.Module):
             )
         return full, checked_times
 
+    def admits(self, parameters: dict[str, Array], times: Array) -> Array:
+        """Whether a full set of parameters and the times, traced or not, are within the limits."""
+        admitted = self.window.admit(times)
+        for name, limits in self.limits.items():
+            admitted &= limits.admit(parameters[name])
+        return admitted
+
     def shape_of(self, name: str) -> tuple[int, ...]:
         """The shape that a parameter has where it is not one number."""
         return ()
@@ -220,9 +232,7 @@ def _admitted(name: str, value: Any, limits: Limits) -> Any:
 @eqx.filter_jit
 def _guarded(model: Model, parameters: dict[str, Array], times: Array) -> Solution:
     """Evaluate, and poison the curve on failure. A factor of NaN reaches the derivatives too."""
-    admitted = model.window.admit(times)
-    for name, limits in model.limits.items():
-        admitted &= limits.admit(parameters[name])
+    admitted = model.admits(parameters, times)
     # NaN parameters end a solver's loops at once, and spoil every derivative of this lane.
     spoil = jnp.where(admitted, 1.0, jnp.nan)
     solution = model.evaluate({name: spoil * value for name, value in parameters.items()}, times)

@@ -21,7 +21,7 @@ _EQUILIBRIUM = {
     "retardation": _POSITIVE,
     "decay": Limits(),
 }
-_LIMITS = {
+LIMITS = {
     "equilibrium": _EQUILIBRIUM,
     "two-region": _EQUILIBRIUM | {"beta": Limits(high=1.0, open_low=True), "omega": Limits()},
 }
@@ -57,8 +57,8 @@ class ColumnModel(Model):
         feed: Feed | None = None,
         tolerance: float = 1e-6,
     ) -> None:
-        if model not in _LIMITS:
-            raise unknown("column model", model, _LIMITS)
+        if model not in LIMITS:
+            raise unknown("column model", model, LIMITS)
         if concentration not in ("flux", "resident"):
             raise unknown("concentration", concentration, ("flux", "resident"))
         if not 0 < length < np.inf:
@@ -73,7 +73,7 @@ class ColumnModel(Model):
 
     @property
     def limits(self) -> Mapping[str, Limits]:
-        return _LIMITS[self.model]
+        return LIMITS[self.model]
 
     @property
     def identity(self) -> Mapping[str, str]:

@@ -97,6 +97,12 @@ class Feed(eqx.Module):
         return self.values - jnp.append(self.initial, ends)
 
     @property
+    def bounds(self) -> tuple[Array, Array]:
+        """The lowest and highest concentration that this feed can leave in a sample."""
+        levels = jnp.append(self.values, self.values - self.jumps)
+        return jnp.minimum(levels.min(), 0), levels.max()
+
+    @property
     def bends(self) -> Array:
         """The change of the slope at each knot."""
         return jnp.diff(self.slopes, prepend=0.0)

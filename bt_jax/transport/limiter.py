@@ -51,8 +51,8 @@ class Limiter(eqx.Module):
 
     @classmethod
     def of(cls, operator: Operator, feed: Feed) -> Self:
-        levels = jnp.concatenate([feed.values, feed.values - feed.jumps, jnp.zeros(1)])
-        low, high = levels.min(), jnp.maximum(levels.max(), SMALLEST_CURVE)
+        low, high = feed.bounds
+        high = jnp.maximum(high, SMALLEST_CURVE)
         # A pulse shorter than L/u spreads to a signal below its own height.
         dose = feed.initial + abs(feed.integral(feed.knots[-1] + 1))
         margin = MARGIN * jnp.clip(dose, SMALLEST_CURVE, high - low)

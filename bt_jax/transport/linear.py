@@ -16,7 +16,7 @@ from jax import Array, lax
 from bt_jax.model import Solution, Status
 from bt_jax.transport.feed import Feed
 from bt_jax.transport.physics import Physics
-from bt_jax.transport.projection import TIGHTEST, grow
+from bt_jax.transport.projection import TIGHTEST, grow, overshoots
 from bt_jax.transport.subspace import Linear, Projected, combine
 
 Evidence = dict[str, Array]
@@ -38,7 +38,8 @@ def project_through(
     projected, evidence = _project(parameters, setting)
     evidence = lax.stop_gradient(evidence)
     curve, imbalance = projected.sized(evidence["size"], lambda p: p.curve(feed, times))
-    status = jnp.where(evidence["converged"], Status.OK, Status.NOT_CONVERGED)
+    status = jnp.where(overshoots(curve, feed, tolerance), Status.OVERSHOOT, Status.OK)
+    status = jnp.where(evidence["converged"], status, Status.NOT_CONVERGED)
     counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
     return Solution(curve, status, evidence["error"], counts, imbalance)
 
@@ -76,7 +77,7 @@ def _project_with_slopes(
     )
     evidence = {
         "error": error,
-        "converged": error <= tolerance,
+        "converged": error <= jnp.maximum(tolerance, tolerances[0] / 30),
         "size": basis.size,
         "cycles": cycles,
     }

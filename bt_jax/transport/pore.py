@@ -32,6 +32,7 @@ from bt_jax.transport.nonlinear import step_through
 from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
 from bt_jax.transport.projection import TIGHTEST
 from bt_jax.transport.rates import RATES, Rate
+from bt_jax.transport.reduced import trial_points
 from bt_jax.transport.reduced_linear import reduce_linear
 from bt_jax.transport.reduced_nonlinear import reduce_nonlinear
 
@@ -130,7 +131,11 @@ class PoreModel(Model):
     @property
     def identity(self) -> Mapping[str, str]:
         domain = self.physics.domain
-        reaction = getattr(self.reaction, "__name__", str(self.reaction))
+        reaction = self.reaction
+        if callable(reaction):  # known by its values, since every lambda has the same name
+            probe = dict.fromkeys(self.parameters, jnp.array(0.7))
+            rates = reaction(jnp.array([0.03, 0.4, 0.9]), probe)
+            reaction = "a function through " + ", ".join(f"{rate:.6g}" for rate in rates.tolist())
         settings = {"reaction": reaction, "inlet": domain.inlet, "outlet": domain.outlet}
         return dict(self.sample) | settings | {"feed": self.feed.identity}
 
@@ -174,6 +179,10 @@ class PoreModel(Model):
             return self
         if self.reaction != "linear":
             return reduce_nonlinear(self, ranges, times, count // 2, progress)
+        corners = (self.admit(point, times)[0] for point in trial_points(ranges, 0))
+        rough = any(self.physics.cell_peclet(corner) > _ROUGH_CELL_PECLET for corner in corners)
+        if rough if self.path.automatic else self.path.steps:  # the projection has no limiter
+            return self
         return reduce_linear(self, ranges, times, count, progress)
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
@@ -195,9 +204,8 @@ class PoreModel(Model):
         full, moments = self.admit(parameters, times)
         solution, fields = self.stepped(full, moments, moments)
         raise_on_failure(solution.status, parameters)
-        return self.physics.domain.grid.scatter(
-            fields * jnp.where(solution.status, jnp.nan, 1), jnp.nan
-        )
+        sound = self.admits(full, moments) & (solution.status == Status.OK)
+        return self.physics.domain.grid.scatter(fields * jnp.where(sound, 1, jnp.nan), jnp.nan)
 
     @eqx.filter_jit
     def stepped(

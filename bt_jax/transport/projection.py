@@ -57,6 +57,13 @@ def distance(curve: Array, other: Array) -> Array:
     return jnp.sqrt(jnp.mean((curve - other) ** 2, axis=-1) / scale)
 
 
+def overshoots(curve: Array, feed: Feed, tolerance: Array | float) -> Array:
+    """Whether central fluxes have made the curve ring beyond the feed's range."""
+    low, high = feed.bounds
+    slack = jnp.maximum(1e-3, 10 * tolerance) * (high - low)
+    return (curve.min() < low - slack) | (curve.max() > high + slack)
+
+
 def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     """Add pairs until the curve has stopped changing by `tolerance`, or the basis is full."""
     capacity = capacity_for(len(problem.capacity))

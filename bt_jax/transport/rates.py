@@ -29,6 +29,6 @@ def evaluate_safely(rate: Rate, c: Array, parameters: Parameters, width: float |
     The rate is only asked about positive concentrations. It is mirrored about its value at zero,
     and follows its secant within `width` of it.
     """
-    at_zero = rate(jnp.zeros_like(c), parameters)
+    at_zero = rate(jnp.full_like(c, 1e-100), parameters)  # at 0 its slopes may be NaN
     rise = rate(jnp.maximum(abs(c), width), parameters) - at_zero
     return at_zero + rise * jnp.clip(c * (1 / width), -1, 1)

@@ -23,6 +23,7 @@ from bt_jax.transport.projection import (
     distance,
     grow,
     moment,
+    overshoots,
     step_responses,
 )
 from bt_jax.transport.reduced import CHECKS, ReducedModel, trial_points, weights_in_seconds
@@ -41,6 +42,9 @@ class ReducedLinearModel(ReducedModel):
     mixing: Array
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
+        # Terms were merged at the held values, which therefore have no derivative here.
+        held = [name for name, limits in self.limits.items() if limits.low == limits.high]
+        parameters = parameters | {name: lax.stop_gradient(parameters[name]) for name in held}
         projected = _assemble(self.terms, self.mixing @ weights_in_seconds(parameters, self.length))
         curve, imbalance = projected.curve(self.feed, times)
         counts = {
@@ -82,11 +86,11 @@ def reduce_linear(
     for solves in range(1, min(max_solves, len(points)) + 1):
         # Try the most doubtful points first, then some from anywhere.
         index = unseen.pop(0 if len(passed) < CHECKS - 2 else len(unseen) // 2)
-        exact, converged, snapshots = _solve(
+        exact, sound, snapshots = _solve(
             physics, points[index], feed, times, max(tolerance / 30, TIGHTEST)
         )
         progress("Building a reduced model", solves, solves + CHECKS - len(passed))
-        if not converged:
+        if not sound:
             break
         if (error := miss(index, exact)) <= tolerance / 2:
             passed.append(error)
@@ -165,7 +169,7 @@ def _extended(terms: tuple[Linear, ...], library: _Library, pair: Array) -> _Lib
 def _solve(
     physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: float
 ) -> tuple[Array, Array, Array]:
-    """The full curve, whether it converged, and (2, count, cells) fields and adjoints."""
+    """The full curve, whether it is sound, and (2, count, cells) fields and adjoints."""
     basis, projected, error, _ = grow(
         linear_problem(physics, parameters), feed, times, jnp.asarray(tolerance)
     )
@@ -183,7 +187,8 @@ def _solve(
         return curve, jnp.pad(states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass))))
 
     curve, states = projected.sized(basis.size, read)
-    return curve, error <= tolerance, lax.map(basis.fields, states.swapaxes(0, 1))
+    sound = (error <= tolerance) & ~overshoots(curve, feed, tolerance)
+    return curve, sound, lax.map(basis.fields, states.swapaxes(0, 1))
 
 
 @jax.jit

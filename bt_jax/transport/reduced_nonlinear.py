@@ -87,12 +87,12 @@ def reduce_nonlinear(
     for solves, point in enumerate(_in_turn(ranges)[:max_solves], start=1):
         parameters = model.admit(point, times)[0]
         solution, snapshots = exact_model.stepped(parameters, times, moments)
-        progress("Building a reduced model", solves, solves + CHECKS - len(passed))
+        progress("Building a reduced model", solves, solves + max(1, CHECKS - len(passed)))
         if solution.status != Status.OK:
             break
         if reduced and (error := miss(reduced, point, solution.curve)) <= tolerance / 2:
             passed.append(error)
-            if len(passed) < CHECKS:
+            if len(passed) < CHECKS or solves <= 2 ** len(ranges) + 1:  # every corner, and inside
                 continue
             progress("Building a reduced model", solves, solves)
             return reduced.checked(passed, solves)

@@ -47,7 +47,8 @@ class MultigridSolver(StageSolver):
         return cls(none, matrix, multigrid, negligible, tolerance, refill, empty, empty, none)
 
     def solve(self, rhs: Array) -> Array:
-        return solve(self.matrix, rhs, tolerance=self.tolerance, multigrid=self.multigrid)[0]
+        tolerance = jnp.maximum(self.tolerance, 1e-9)  # rounding keeps stiff residuals above 1e-11
+        return solve(self.matrix, rhs, tolerance=tolerance, multigrid=self.multigrid)[0]
 
     def solve_stage(self, rhs: Array) -> tuple[Array, Self]:
         def apply(x: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy.linalg import expm
 from bt_jax.errors import InputError, SolveError
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.medium import Medium, sphere_packing
-from bt_jax.model import Status
+from bt_jax.model import Model, Status
 from bt_jax.transport import Feed, PoreModel, projection
 from bt_jax.transport.reduced import ReducedModel
 from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
@@ -209,6 +209,17 @@ def test_an_open_channel_meets_the_closed_form(open_channel, Pe):
     transform = 4 * Pe * q * np.exp((Pe - q) / 2) / ((q + Pe) ** 2 - (q - Pe) ** 2 * np.exp(-q)) / s
     exact = np.trapezoid((np.exp(np.outer(times, s)) * transform).real, dx=0.5) / np.pi
     assert abs(open_channel({"Pe": Pe}, times) - exact).max() < 0.01
+
+
+def test_a_curve_that_would_ring_never_passes(open_channel):
+    times = np.linspace(0.05, 3, 60)
+    projected = Model.solve(open_channel, {"Pe": 3000.0}, times, throw=False)
+    assert projected.status != Status.OK and np.isnan(projected.curve).all()
+
+
+def test_rates_are_told_apart_by_their_values(flow):
+    square, root = (PoreModel(flow, STATED, reaction=lambda c, p, n=n: c**n) for n in (2, 0.5))
+    assert square.identity != root.identity
 
 
 def test_taylor_aris_dispersion_in_a_slit():
