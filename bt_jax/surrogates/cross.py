@@ -3,7 +3,7 @@
 1. Along each axis, simulate a slice through the middle of the box, with nodes enough to resolve it.
 2. The slice's singular vectors are that axis's factor, and MaxVol picks as many nodes.
 3. Simulate the core on the product of the picked nodes. In nested bases its entries decay, so only
-   those that matter are asked for: that keeps four or five parameters affordable.
+   those that matter are asked for.
 4. If probes elsewhere disagree, add slices through the worst of them and go again.
 """
 
@@ -41,6 +41,7 @@ class Cross(Regressor):
             interpolation, and values at the nodes for linear.
     """
 
+    method = "cross"
     weights: Array
     index: Array
     stretch: Array
@@ -126,7 +127,8 @@ class Axis:
 
 @jax.jit
 def _svd(matrix: Array) -> tuple[Array, ...]:
-    return jnp.linalg.svd(matrix, full_matrices=False)[:2]
+    vectors, singular, _ = jnp.linalg.svd(matrix, full_matrices=False)
+    return vectors, singular
 
 
 def explore(
@@ -232,8 +234,9 @@ def assemble(
         else:
             factors.append(axis.basis[order])
     stretch = np.array([axis.stretch for axis in axes])
-    arrays = weights, index, stretch, tuple(nodes), tuple(factors)
-    return jax.device_put(Cross(*arrays, interpolation))
+    arrays = {"weights": weights, "index": index, "stretch": stretch}
+    arrays |= {"nodes": tuple(nodes), "factors": tuple(factors)}
+    return Cross(**jax.device_put(arrays), interpolation=interpolation)
 
 
 def _core(axes: Sequence[Axis], samples: Samples, level: float) -> tuple[np.ndarray, np.ndarray]:
