@@ -1,5 +1,7 @@
 """The time-stepper on voxels: references, tolerance, mass, bounds, derivatives and failures."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,7 +109,7 @@ def test_derivatives_in_every_parameter_and_in_the_activity_field(derivatives, P
             expected = central_difference(lambda z: curve(z, field), point, axis)
             assert relative_error(jacobians[lane, :, k], expected) < 1e-5
             assert relative_error(gradients[lane, k], expected.sum()) < 1e-5
-        expected = central_difference(lambda a, z=point: curve(z, a).sum(), field, direction)
+        expected = central_difference(lambda a, z=point: curve(z, a).sum(), field, direction, 1e-3)
         assert relative_error(np.vdot(by_voxel[lane], direction), expected) < 1e-5
 
 
@@ -123,13 +125,15 @@ def derivatives(flow):
     model = inhibited(flow, tolerance=1e-8)
     names = "velocity", "Da", "Pe", "washcoat_diffusivity", "washcoat_capacity", "inhibition"
 
-    def curve(x, activity):
+    def curve(x, activity, model=model):
         return model(dict(zip(names, jnp.exp(x), strict=True)) | {"activity": activity}, TIMES)
 
     forward = jax.vmap(jax.jacfwd(curve), (0, None))
     reverse = jax.vmap(jax.grad(lambda *args: curve(*args).sum(), (0, 1)), (0, None))
     field = np.random.default_rng(1).uniform(0.5, 1.5, flow.medium.shape)
-    return jax.jit(curve), jax.jit(forward), jax.jit(reverse), field
+    # A difference magnifies the error of its two curves, so they need a tighter tolerance.
+    sharp = partial(curve, model=model.with_tolerance(1e-10))
+    return sharp, jax.jit(forward), jax.jit(reverse), field
 
 
 def test_the_gradient_lowers_for_cuda(flow):
