@@ -65,6 +65,10 @@ def train(
     found = dataclasses.replace(found, parameters=defaults)
     save(found, out)
     report = _report(found, tolerance)
+    solver = model.with_tolerance(tolerance / 10) if tolerance else model
+    if data is None and (accuracy := getattr(solver, "tolerance", None)):
+        report.data["solver_tolerance"] = accuracy
+        report.lines["Solver"] = f"tolerance {accuracy:.1e}, which adds to these errors"
     report.wrote(out)
     if figure:
         from bt_jax.plot import figures

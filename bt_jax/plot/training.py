@@ -15,7 +15,7 @@ def plot_training(surrogate: Surrogate) -> Figure:
     """The held-out errors over each pair of parameters, then the worst curve and its residual."""
     held_out, names = surrogate.held_out, list(surrogate.ranges)
     errors = np.maximum(held_out.errors, 1e-16)
-    views = list(itertools.combinations(names, 2)) or [(names[0],)]
+    views: list[tuple[str, ...]] = list(itertools.combinations(names, 2)) or [(names[0],)]
     rows = -(-(len(views) + 2) // 3)
     figure, grid = panels(rows, 3, (13.5, 3.8 * rows + 0.3), squeeze=False)
     *boxes, curve, residual = grid.flat[: len(views) + 2]

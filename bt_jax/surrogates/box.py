@@ -84,9 +84,9 @@ def edge_design(count: int, stretch: np.ndarray, seed: int) -> np.ndarray:
 
 
 def scoring_design(box: Box, count: int, seed: int) -> np.ndarray:
-    """Points to score on: half spread evenly, half evenly in the logarithm, and the corners."""
+    """Points to score on: most spread evenly, a fifth evenly in the logarithm, and the corners."""
     points = qmc.Halton(len(box.names), seed=np.random.default_rng([seed, 1])).random(count)
-    points[count // 2 :] = unbend(2 * points[count // 2 :] - 1, box.log_stretch)
+    points[-count // 5 :] = unbend(2 * points[-count // 5 :] - 1, box.log_stretch)
     return np.vstack([points, corners(len(box.names))])
 
 

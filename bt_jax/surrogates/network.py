@@ -45,6 +45,7 @@ class _Hidden(nn.Module):
 class Network(Regressor):
     """A perceptron: `layers` holds Flax's variables, and `weights` is the last layer."""
 
+    method = "mlp"
     weights: Array
     stretch: Array
     layers: dict[str, Any]

@@ -5,6 +5,7 @@ is no guide here: for curves as smooth as these it is ruled by rounding.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 import equinox as eqx
@@ -14,7 +15,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from scipy.optimize import minimize
-from tinygp import GaussianProcess, kernels
+from tinygp import kernels
+from tinygp.noise import Diagonal
+from tinygp.solvers import DirectSolver
 
 from bt_jax.surrogates.box import Box, bend, corners, edge_design
 from bt_jax.surrogates.regressor import Regressor, Samples, padded, principal_modes
@@ -43,6 +46,7 @@ class Process(Regressor):
         cholesky: The lower factor of their covariance, `noise` included.
     """
 
+    method = "gp"
     weights: Array
     stretch: Array
     lengths: Array
@@ -79,12 +83,16 @@ def fit(
     log_stretch = box.log_stretch * stretch_axes
     settings = _tune(kernel, points[chosen], curves[chosen] - mean, log_stretch)
     lengths, stretch, noise = _unpack(settings, log_stretch)
-    noise *= count / len(chosen)  # rounding grows with the matrix
     centres = bend(points, stretch) / lengths
     data = padded(centres, curves - mean, np.ones(count), block=_BLOCK)
-    cholesky, weights = map(np.asarray, _condition(kernel, *data, noise))
-    arrays = np.vstack([mean, weights[:count]]), stretch, lengths, noise, centres
-    return Process(*jax.device_put((*arrays, cholesky[:count, :count])), kernel)  # type: ignore[call-arg]
+    while True:
+        cholesky, weights = map(np.asarray, _condition(kernel, *data, noise=noise))
+        if np.isfinite(weights).all() or noise > 1:
+            break
+        noise = np.asarray(10 * noise)  # more points than were tuned on need more jitter
+    arrays = {"stretch": stretch, "lengths": lengths, "noise": noise, "centres": centres}
+    arrays |= {"weights": np.vstack([mean, weights[:count]]), "cholesky": cholesky[:count, :count]}
+    return Process(**jax.device_put(arrays), kernel=kernel)
 
 
 def explore(
@@ -162,17 +170,17 @@ def _unpack(settings: np.ndarray, log_stretch: np.ndarray) -> tuple[np.ndarray, 
     return np.exp(log_lengths), shares * log_stretch, np.asarray(10 ** settings[-1])
 
 
-@eqx.filter_jit
+@partial(jax.jit, static_argnames="kernel")
 def _covariance(kernel: str, points: Array) -> Array:
     return KERNELS[kernel]()(points, points)
 
 
-def _solver(kernel: str, centres: Array, real: Array, noise: Array):  # type: ignore[no-untyped-def]
+def _solver(kernel: str, centres: Array, real: Array, noise: Array) -> DirectSolver:
     """tinygp's factorisation. Padding has so much noise that it tells nothing."""
-    return GaussianProcess(KERNELS[kernel](), centres, diag=jnp.where(real, noise, 1e40)).solver
+    return DirectSolver(KERNELS[kernel](), centres, Diagonal(jnp.where(real, noise, 1e40)))
 
 
-@eqx.filter_jit
+@partial(jax.jit, static_argnames="kernel")
 def _condition(
     kernel: str, centres: Array, values: Array, real: Array, noise: Array
 ) -> tuple[Array, Array]:
@@ -181,7 +189,7 @@ def _condition(
     return solver.scale_tril, weights
 
 
-@eqx.filter_jit
+@partial(jax.jit, static_argnames="kernel")
 def _leave_one_out(kernel: str, centres: Array, values: Array, real: Array, noise: Array) -> Array:
     """The logarithm of the errors of predicting each point from the others, plus roughness."""
     inverse = _solver(kernel, centres, real, noise).solve_triangular(jnp.eye(len(centres)))

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 class Regressor(eqx.Module):
     """A map from a point of the unit box to a curve: features of the point times `weights`."""
 
+    method: ClassVar[str]
     weights: eqx.AbstractVar[Array]
     """Shape (features, outputs)."""
 
@@ -70,7 +72,7 @@ class Samples:
         return np.array(list(self._known.values()))
 
 
-def padded(*arrays: np.ndarray, block: int) -> list[np.ndarray]:
+def padded(*arrays: np.ndarray, block: int) -> list[Any]:
     """The arrays with rows of zeros up to a multiple of `block`, so that few shapes compile."""
     return [np.concatenate([a, np.zeros((-len(a) % block, *a.shape[1:]), a.dtype)]) for a in arrays]
 

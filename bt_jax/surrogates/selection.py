@@ -6,19 +6,17 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bt_jax.errors import SolveError
 from bt_jax.model import Parameters
 from bt_jax.surrogates.box import Box
-from bt_jax.surrogates.cross import Cross
-from bt_jax.surrogates.network import Network
 from bt_jax.surrogates.process import Process
 from bt_jax.surrogates.regressor import Regressor, errors, principal_modes
 from bt_jax.surrogates.surrogate import HeldOut, Surrogate, describe, predict
 from bt_jax.surrogates.timeline import Spline
 
-_METHODS = {Process: "gp", Network: "mlp", Cross: "cross"}
-_MARGIN = 1.1  # on error bars: they are scaled on few curves, whose errors have heavy tails
+_MARGIN = 1.07  # on error bars: they are scaled on few curves, whose errors have heavy tails
 
 
 class Curves(NamedTuple):
@@ -29,11 +27,16 @@ class Curves(NamedTuple):
 
 
 class Selection:
-    """A contest between regressors that give curves at `nodes`, judged at `times` among those."""
+    """A contest between regressors that give curves at `nodes`, judged at `times` among those.
 
-    def __init__(self, box: Box, times: np.ndarray, nodes: np.ndarray) -> None:
-        self.box, self.times, self.nodes = box, times, nodes
-        self.scored = np.abs(nodes - times[:, None]).argmin(axis=1)
+    `jumps` are the times at which the feed jumps.
+    """
+
+    def __init__(
+        self, box: Box, times: np.ndarray, nodes: np.ndarray, jumps: ArrayLike = ()
+    ) -> None:
+        self.box, self.times, self.nodes, self.jumps = box, times, nodes, jumps
+        self.scored = np.searchsorted(nodes, times)
         self.best: Regressor | None = None
         self.error = np.inf
 
@@ -61,7 +64,7 @@ class Selection:
             lambda r: r.weights, self.best, np.asarray(self.best.weights) @ basis
         )
         start = basis[0] * (identity.get("feed") == "washout")
-        modes = Spline.through(self.nodes, basis, 3 if halfway is None else 7, start)
+        modes = Spline.through(self.nodes, basis, 3 if halfway is None else 7, start, self.jumps)
         found = predict(regressor, modes, held_out.points, self.nodes)
         between = spread = None
         if halfway is not None:
@@ -79,22 +82,23 @@ class Selection:
             for name, (low, high) in box.ranges.items()
             if low <= parameters.get(name, np.nan) <= high
         }
-        return jax.device_put(
-            Surrogate(
-                regressor=regressor,
-                modes=modes,
-                spread=spread,
-                parameters={name: np.array(x, dtype=float) for name, x in defaults.items()},
-                times=self.times,
-                training_points=box.from_unit(training.points),
-                held_out=HeldOut(box.from_unit(held_out.points), true, found, between),
-                error=np.array(errors(found, true)[0]),
-                box=box,
-                method=_METHODS[type(regressor)],
-                fixed=fixed,
-                last_time=float(self.times[-1]),
-                case=case,
-            )
+        scores = box.from_unit(held_out.points), true, found, between
+        arrays = {
+            "regressor": regressor,
+            "spread": spread,
+            "parameters": {name: np.array(x, dtype=float) for name, x in defaults.items()},
+            "times": self.times,
+            "training_points": box.from_unit(training.points),
+            "error": np.array(errors(found, true)[0]),
+        }
+        return Surrogate(
+            **jax.device_put(arrays),
+            modes=modes,
+            held_out=HeldOut(*jax.device_put(scores)),
+            box=box,
+            fixed=fixed,
+            last_time=float(self.times[-1]),
+            case=case,
         )
 
 

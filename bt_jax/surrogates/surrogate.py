@@ -47,9 +47,7 @@ class Surrogate(Model):
     The model's other parameters are held at their values in `parameters`.
 
     Attributes:
-        method: "gp", "mlp" or "cross".
-        training_curves: How many curves the method was given or asked for, probes included.
-        training_points: Their parameters, by name.
+        training_points: The parameters of every curve that the method was given or asked for.
         times: The times on which it is scored.
         spread: For a process, its prior standard deviation at each knot of `modes`.
         case: The `identity` of the model that it stands for.
@@ -64,7 +62,6 @@ class Surrogate(Model):
     held_out: HeldOut
     error: Array
     box: Box
-    method: str = eqx.field(static=True)
     fixed: tuple[tuple[str, float], ...] = eqx.field(static=True)
     last_time: float = eqx.field(static=True)
     case: tuple[tuple[str, str], ...] = eqx.field(static=True)
@@ -75,7 +72,13 @@ class Surrogate(Model):
         return self.box.ranges
 
     @property
+    def method(self) -> str:
+        """The method's name: gp, mlp or cross."""
+        return self.regressor.method
+
+    @property
     def training_curves(self) -> int:
+        """How many curves the method was given or asked for."""
         return len(self.training_points[self.box.names[0]])
 
     @property

@@ -1,12 +1,13 @@
 """The times at which a surrogate learns curves, and the spline that answers between them."""
 
-from collections.abc import Sequence
+import itertools
 from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy.interpolate import make_interp_spline
 from scipy.special import factorial
 
@@ -15,21 +16,21 @@ _GROWTH = 0.12  # after a jump in the feed, a gap is this share of the time sinc
 _EARLIEST = 1e-3  # the first gap after a jump, as a share of the longest
 
 
-def graded_times(times: np.ndarray, jumps: Sequence[float] = (0.0,)) -> np.ndarray:
+def graded_times(times: np.ndarray, jumps: np.ndarray) -> np.ndarray:
     """`times`, with zero and enough others for a spline to follow the front after each jump."""
     longest = times[-1] / _INTERVALS
     shortest = _EARLIEST * min(longest, times[times > 0][0])
-    starts = np.array(jumps)
+    rounding = 1e-3 * shortest
 
     def gap(time: float) -> float:
-        since = time - starts[starts <= time].max()
+        since = time - jumps[jumps <= time + rounding].max()
         return float(np.clip(_GROWTH * since, shortest, longest))
 
     nodes = [0.0]
-    for target in np.union1d(times, starts[starts < times[-1]]):
+    for target in np.union1d(times, jumps[jumps < times[-1]]):
         while target - nodes[-1] > 1.2 * (step := gap(nodes[-1])):
             nodes.append(nodes[-1] + min(step, (target - nodes[-1]) / 2))
-        if target > nodes[-1] + 1e-3 * shortest:
+        if target > nodes[-1] + rounding:
             nodes.append(target)
         elif target in times:  # a jump that differs from an output time by rounding
             nodes[-1] = target
@@ -48,11 +49,20 @@ class Spline(eqx.Module):
     taylor: Array
 
     @classmethod
-    def through(cls, times: np.ndarray, values: np.ndarray, degree: int, start: np.ndarray) -> Self:
-        """Interpolate the columns of `values`. A line joins `start` to a late first time."""
-        degree = min(degree, len(times) - 1)
-        spline = make_interp_spline(times, values, k=degree)
-        taylor = np.array([spline(times[:-1], n) / factorial(n) for n in range(degree, -1, -1)])
+    def through(
+        cls, times: np.ndarray, values: np.ndarray, degree: int, start: np.ndarray, jumps: ArrayLike
+    ) -> Self:
+        """Interpolate the columns of `values`, anew from the time nearest to each of `jumps`.
+
+        Where the first time is not zero, a straight line leads to it from `start`.
+        """
+        breaks = np.abs(times - np.reshape(jumps, (-1, 1))).argmin(axis=1)
+        parts = []
+        for first, last in itertools.pairwise(np.union1d(breaks, [0, len(times) - 1])):
+            part = slice(first, last + 1)
+            spline = make_interp_spline(times[part], values[part], k=min(degree, last - first))
+            parts.append([spline(times[first:last], n) / factorial(n) for n in range(degree + 1)])
+        taylor = np.concatenate(parts, axis=1)[::-1]
         if times[0] > 0:
             line = np.zeros_like(taylor[:, :1])
             line[-2:, 0] = (values[0] - start) / times[0], start

@@ -26,7 +26,7 @@ _CHOICES = {
     "activation": get_args(network.Activation),
     "interpolation": get_args(cross.Interpolation),
 }
-_HELD_OUT = 32  # curves simulated for scoring, besides the box's corners
+_HELD_OUT = 40  # curves simulated for scoring, besides the box's corners
 _ENOUGH_FOR_A_NETWORK = 300
 
 
@@ -62,7 +62,7 @@ def train(
     Args:
         times: The times on which it is scored. It answers from zero to the last of them.
         method: "gp", "mlp", "cross", or "auto" for whichever does best on held-out curves.
-        budget: The most training curves. Scoring takes 32 more, and the corners of the box.
+        budget: The most training curves. Scoring takes 40 more, and the corners of the box.
         tolerance: Stop once the held-out e_l2 is this small. A `ToleranceWarning` says how far
             training got if the budget ends first. The model is run at a tenth of it.
         options: For the named method: `kernel`; `activation`, `widths`, `steps` and `polish`;
@@ -98,7 +98,7 @@ def train(
     _check_curves(every(scoring))
     samples = Samples(lambda points: every(points)[:, ::2], budget)
     explore = _explore_all if method == "auto" else _MODULES[method].explore
-    selection = Selection(box, times, grid[::2])
+    selection = Selection(box, times, grid[::2], _jumps(model))
     for regressor in explore(box, samples, tolerance, seed, **options):
         unseen = scoring[[point not in samples for point in scoring]]
         held_out = Curves(unseen, every(unseen)[:, ::2])

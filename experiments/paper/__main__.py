@@ -53,14 +53,18 @@ def main(
         if peers:
             from experiments.paper.peers import run as compare
 
-            found["peers"] = step(f"{name}-peers", compare, setting)
+            found["peers"] = {
+                m: step(f"{name}-peers-{m}", compare, setting, m) for m in ("gp", "cross")
+            }
         points = found["protocol"]["cross"]["training"]
         save(figures.plot_cross_points(points, size.grid_nodes), out / f"{name}-cross.png")
         for kind, zoom in (("curves", False), ("zoom", True)):
             save(figures.plot_curves(found["protocol"], zoom=zoom), out / f"{name}-{kind}.png")
     if four:
         target = 1e-2 if quick else 1e-4
-        setting = Regime("linear", defaults.FOUR, replace(size, tolerance=target / 100))
+        setting = Regime(
+            "linear", defaults.FOUR, target / 10, replace(size, voxels=size.voxels // 2)
+        )
         results["four"] = step("four", defaults.four_parameters, setting, target)
     flow = wall(size.voxels)
     save(plot_medium([("wall", flow.medium)]), out / "wall.png")

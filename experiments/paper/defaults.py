@@ -49,7 +49,7 @@ def run(regime: Regime, method: str) -> dict[str, Any]:
 def floor(regime: Regime, number: int) -> dict[str, Any]:
     """One test curve, beside the full grid's at a tenth of the tolerance."""
     point = regime.box.from_unit(regime.test.points[number])
-    tighter = regime.full.with_tolerance(regime.size.tolerance / 10)
+    tighter = regime.full.with_tolerance(regime.tolerance / 10)
     return {"found": regime.test.curves[number], "true": tighter(point, TIMES)}
 
 

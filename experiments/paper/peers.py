@@ -1,7 +1,7 @@
-"""scikit-learn and SMT on the curves that our process chose.
+"""scikit-learn and SMT on the curves that one of our methods chose.
 
 Each peer gets the best of its configurations on the validation curves, linear or logarithmic axes
-among them. Only the winner's own training is timed.
+among them. Only the winner's own training is timed; ours is timed with its code compiled.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
@@ -27,19 +28,27 @@ Predict = Callable[[np.ndarray], np.ndarray]
 Trainer = Callable[[np.ndarray, np.ndarray], Predict]
 
 
-def run(regime: Regime) -> dict[str, Any]:
+def run(regime: Regime, method: str) -> dict[str, Any]:
     """For each library: test error, and seconds to train, for one curve and for 10,000."""
     box = regime.box
-    chosen = train(regime.model, box.ranges, TIMES, "gp", regime.size.process_curves)
+    chosen = train(regime.model, box.ranges, TIMES, method)
     points = np.stack(box.to_unit(chosen.training_points), axis=-1)
     data = Curves(points, regime.simulate(points))
     held_out = box.from_unit(regime.validation.points), regime.validation.curves
 
     def ours(points: np.ndarray, curves: np.ndarray) -> Predict:
-        found = train_on_curves(
-            box.from_unit(points), TIMES, curves, "gp", ranges=box.ranges, held_out=held_out
+        if method == "cross":  # it fits as it chooses, so its time includes the simulations
+            found = train(regime.model, box.ranges, TIMES, method)
+        else:
+            found = train_on_curves(
+                box.from_unit(points), TIMES, curves, method, ranges=box.ranges, held_out=held_out
+            )
+        one = jax.jit(lambda x: found(dict(zip(box.names, x, strict=True)), TIMES))
+        return lambda x: (
+            found.curves(box.from_unit(x), TIMES)
+            if len(x) > 1
+            else np.asarray(one(box.low + x[0] * np.subtract(box.high, box.low)))
         )
-        return lambda x: found.curves(box.from_unit(x), TIMES)
 
     def validation_error(trainer: Trainer) -> float:
         try:
@@ -51,7 +60,7 @@ def run(regime: Regime) -> dict[str, Any]:
     results = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the peers' optimisers warn on most configurations
-        trainers = {"bt_jax": ("process", ours)}
+        trainers = {"bt_jax": (method, ours)}
         for library, candidates in (("scikit-learn", _sklearn), ("SMT", _smt)):
             options = [
                 (

@@ -27,12 +27,27 @@ def markdown(results: dict[str, Any]) -> str:
         row = [four["curves"], four["held_out"], four["e_l2"], *grid]
         sections.append(_table("Cross approximation in four parameters", header, [row]))
     peers = [
-        [regime, library, *(row[k] for k in ("configuration", "e_l2", "training", "one", "many"))]
+        [
+            regime,
+            method,
+            library,
+            *(row[k] for k in ("configuration", "e_l2", "training", "one", "many")),
+        ]
         for regime, found in results["regimes"].items()
-        for library, row in found.get("peers", {}).items()
+        for method, libraries in found.get("peers", {}).items()
+        for library, row in libraries.items()
     ]
     if peers:
-        header = ["Regime", "Library", "Model", "e_l2", "Training, s", "One, s", "10,000, s"]
+        header = [
+            "Regime",
+            "Curves of",
+            "Library",
+            "Model",
+            "e_l2",
+            "Training, s",
+            "One, s",
+            "10,000, s",
+        ]
         sections.append(_table("Peers on the same curves", header, peers))
     return "\n".join(sections)
 

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from bt_jax import Flow, Model, PoreModel, solve_flow, sphere_packing
+from bt_jax.model import Ranges
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.selection import Curves
 from bt_jax.surrogates.training import simulated_times
@@ -13,10 +14,10 @@ from bt_jax.surrogates.training import simulated_times
 TIMES = np.linspace(1e-5, 2e-3, 200)
 PARAMETERS = {"velocity": 0.047, "washcoat_diffusivity": 0.01, "Da": 1.0, "Pe": 1.0}
 STRONG = {"Da": (800.0, 1200.0), "Pe": (0.05, 0.1)}
-REGIMES = {
-    "diffusion": ("linear", {"Da": (0.01, 1.1), "Pe": (0.01, 1.1)}),
-    "strong": ("linear", STRONG),
-    "inhibited": ("inhibited", STRONG),
+REGIMES = {  # the reaction, the ranges and the solver's tolerance
+    "diffusion": ("linear", {"Da": (0.01, 1.1), "Pe": (0.01, 1.1)}, 1e-8),
+    "strong": ("linear", STRONG, 5e-8),
+    "inhibited": ("inhibited", STRONG, 3e-7),
 }
 
 
@@ -25,7 +26,7 @@ class Size:
     """How much work the study does."""
 
     voxels: int = 50
-    tolerance: float = 1e-8
+    least_tolerance: float = 0.0
     process_curves: int = 100
     network_curves: int = 600
     cross_curves: int = 120
@@ -36,7 +37,7 @@ class Size:
     seeds: int = 3
 
 
-QUICK = Size(8, 1e-4, 20, 20, 25, 20, 1, 5, 50, 1)
+QUICK = Size(10, 1e-3, 20, 20, 25, 20, 1, 5, 50, 1)
 
 
 @cache
@@ -50,20 +51,21 @@ def wall(voxels: int) -> Flow:
 class Regime:
     """A reaction and a box of parameters on the wall."""
 
-    def __init__(self, reaction: str, ranges: dict[str, tuple[float, float]], size: Size) -> None:
+    def __init__(self, reaction: str, ranges: Ranges, tolerance: float, size: Size) -> None:
         self.reaction, self.box, self.size = reaction, Box.of(ranges), size
+        self.tolerance = max(tolerance, size.least_tolerance)
 
     @cached_property
     def full(self) -> PoreModel:
         """The solver on every voxel."""
-        inhibition = {"inhibition": 4.0} if self.reaction == "inhibited" else {}
+        inhibited = self.reaction == "inhibited"
         return PoreModel(
             wall(self.size.voxels),
-            PARAMETERS | inhibition,
+            PARAMETERS | ({"inhibition": 4.0} if inhibited else {}),
             reaction=self.reaction,
             inlet="fixed",
             outlet="area",
-            tolerance=self.size.tolerance,
+            tolerance=self.tolerance,
         )
 
     @cached_property

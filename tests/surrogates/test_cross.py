@@ -53,7 +53,7 @@ def test_looks_elsewhere_when_the_middle_slice_says_nothing(background):
     middle = cross.unbend(np.zeros(1), np.log(10) / 2)[0] * 9 + 1  # where the first slices cross
 
     def function(x, y):
-        return background * np.exp(-x * T / 5) + (x - middle + 1e-12) * np.sin(y * T)
+        return background * np.exp(-x * T / 5) + (x - middle + 1e-12) * np.sin(y * T / 4)
 
     assert approximate(function, {"x": (1, 10), "y": (1, 10)}, 400, 1e-6)[0] < 1e-6
 

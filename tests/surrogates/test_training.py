@@ -56,8 +56,19 @@ def test_counts_every_curve_and_says_how_far_it_got():
 def test_follows_the_fronts_of_a_pulse_in_one_parameter():
     model = ColumnModel(1.0, {"velocity": 1.0}, feed=Feed.pulse(0.33), tolerance=1e-3)
     surrogate = train(model, {"dispersion": (1.0, 100.0)}, TIMES, "cross")
-    after_the_pulse = 0.33 + np.geomspace(1e-5, 0.6, 200)
-    assert unseen_error(surrogate, model, times=after_the_pulse) < 1e-5
+    around_its_end = 0.33 + np.append(-np.geomspace(0.3, 1e-5, 100), np.geomspace(1e-5, 0.6, 100))
+    assert unseen_error(surrogate, model, times=around_its_end) < 1e-5
+
+
+@pytest.mark.parametrize("method", ["gp", "cross"])
+def test_a_rough_solver_costs_little_more_than_its_own_error(method):
+    rng = np.random.default_rng(0)
+
+    class Rough(FiniteColumn):
+        def curves(self, points, times, progress):
+            return rng.normal(1, 1e-5, (len(points["Da"]), 1)) * MODEL.curves(points, times)
+
+    assert unseen_error(train(Rough(), RANGES, TIMES, method)) < 5e-5
 
 
 @pytest.mark.parametrize(

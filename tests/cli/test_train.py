@@ -1,0 +1,58 @@
+"""`train` and `predict` on a column, whose curves are cheap."""
+
+import json
+
+import numpy as np
+import pytest
+
+from bt_jax import load_case
+from bt_jax.cli import main
+
+CASE = """
+column = {length = 1, model = "equilibrium"}
+parameters = {velocity = 1}
+ranges = {dispersion = [0.1, 1]}
+times = {start = 0.1, stop = 2, count = 20}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    """Gives a command's JSON, or its error message."""
+    monkeypatch.setenv("BT_JAX_CACHE", "off")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "case.toml").write_text(CASE)
+    (tmp_path / "longer.toml").write_text(CASE.replace("length = 1", "length = 2"))
+
+    def run(line):
+        with pytest.raises(SystemExit) as ended:
+            main([*line.split(), "--json"])
+        return ended.value.code or json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_to_a_tolerance_and_then_at_other_times(run, tmp_path):
+    report = run("train case.toml --tolerance 1e-4 --out m.npz --figure m.png")
+    assert report["tolerance_met"]
+    assert (tmp_path / "m.png").exists()
+    found = run("predict m.npz --set dispersion=0.3 --time 0.55 --time 1.234")
+    true = load_case("case.toml").model({"dispersion": 0.3}, [0.55, 1.234])
+    np.testing.assert_allclose(found["curve"], true, atol=1e-4)
+    assert "Give a value for dispersion" in run("predict m.npz")
+    assert "[0.1, 1]" in run("predict m.npz --set dispersion=2")
+    assert "exists" in run("train case.toml --out m.npz")
+
+
+def test_says_when_the_tolerance_is_not_met(run):
+    report = run("train case.toml --method gp --budget 4 --tolerance 1e-4 --out m.npz")
+    assert report["training_curves"] == 4
+    assert not report["tolerance_met"]
+    assert report["e_l2"] > 1e-4
+
+
+def test_from_a_sweep_of_the_same_case_only(run):
+    run("sweep case.toml --samples 20 --out curves.nc")
+    assert run("train case.toml --data curves.nc --method gp --out m.npz")["e_l2"] < 1e-5
+    assert len(run("predict m.npz --set dispersion=0.3")["standard_deviation"]) == 20
+    assert "length was 1, and is now 2" in run("train longer.toml --data curves.nc --out n.npz")
