@@ -103,4 +103,4 @@ def _without_transpose(stencil: Stencil) -> Multigrid:
     return dataclasses.replace(Multigrid.of(stencil), transposed_levels=())
 
 
-v_cycle = jax.jit(Multigrid.__call__)
+v_cycle = Multigrid.__call__

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -128,9 +129,9 @@ def _archive(archive: zipfile.ZipFile, wanted: str | None, stack: ExitStack) -> 
     if wanted is not None and wanted not in entries:
         raise unknown("array", wanted, entries)
     name = entries[wanted or next(iter(entries))]
+    if not name.endswith(".npy"):  # TIFF seeks back, and a zip would inflate anew each time
+        return _tiff(archive.extract(name, stack.enter_context(TemporaryDirectory())), stack)
     stream = stack.enter_context(archive.open(name))
-    if not name.endswith(".npy"):
-        return _tiff(stream, stack)
     npy = np.lib.format
     old = npy.read_magic(stream) == (1, 0)
     shape = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)[0]

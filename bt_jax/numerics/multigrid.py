@@ -96,6 +96,7 @@ class Multigrid(eqx.Module):
             self, levels=self.transposed_levels, transposed_levels=self.levels, inverses=inverses
         )
 
+    @jax.jit  # traced once, however many solves hold it
     def __call__(self, residual: Array) -> Array:
         return stored(self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype))
 

@@ -1,6 +1,7 @@
 """The matrix-free operator behind flow, diffusion and transport."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,6 +22,7 @@ class Stencil(eqx.Module):
     sink: Array
     weights: Array
 
+    @jax.jit
     def __matmul__(self, x: Array) -> Array:
         product = self.sink * x
         for k in range(6):

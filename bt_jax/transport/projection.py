@@ -74,7 +74,7 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     def add_pair(state: _State) -> _State:
         (basis, projected, _, cycles), sides, history = state
         turn = basis.size // 2
-        time = _doubtful_moment(turn, feed, times, abs(history[turn - 1] - history[turn - 2]))
+        time = doubtful_moment(turn, feed, times, abs(history[turn - 1] - history[turn - 2]))
 
         def responses(p: Projected) -> Array:
             size = len(p.mass)
@@ -109,7 +109,7 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     return lax.while_loop(unfinished, add_pair, start).growth
 
 
-def moment(turn: Array, feed: Feed, times: Array) -> Array:
+def _moment(turn: Array, feed: Feed, times: Array) -> Array:
     """When to correct the step response: log-uniform over the delays that matter."""
     knot = jnp.maximum(jnp.searchsorted(feed.knots, times, side="left") - 1, 0)
     delays = times - feed.knots[knot]
@@ -120,14 +120,14 @@ def moment(turn: Array, feed: Feed, times: Array) -> Array:
     return jnp.where(turn % 3 == 1, jnp.inf, time) if feed.initial else time
 
 
-def _doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Array:
+def doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Array:
     """On two turns in three, a little before a time drawn where the curve last changed."""
     share = jnp.cumsum(jnp.nan_to_num(change, posinf=0))
     time = times[
         jnp.searchsorted(share, (0.7548776662 * turn % 1) * share[-1], method="compare_all")
     ]
     drawn = (turn > 3) & (turn % 3 != 1) & (time > 0)
-    return jnp.where(drawn, time * 0.3 ** (0.5698402910 * turn % 1), moment(turn, feed, times))
+    return jnp.where(drawn, time * 0.3 ** (0.5698402910 * turn % 1), _moment(turn, feed, times))
 
 
 def _solve_tolerance(problem: Linear, tolerance: Array) -> Array:

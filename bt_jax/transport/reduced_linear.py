@@ -21,8 +21,8 @@ from bt_jax.transport.projection import (
     TIGHTEST,
     capacity_for,
     distance,
+    doubtful_moment,
     grow,
-    moment,
     overshoots,
     step_responses,
 )
@@ -87,12 +87,12 @@ def reduce_linear(
         # Try the most doubtful points first, then some from anywhere.
         index = unseen.pop(0 if len(passed) < CHECKS - 2 else len(unseen) // 2)
         exact, sound, snapshots = _solve(
-            physics, points[index], feed, times, max(tolerance / 30, TIGHTEST)
+            physics, points[index], feed, times, max(tolerance / 30, TIGHTEST), curves[index]
         )
         progress("Building a reduced model", solves, solves + CHECKS - len(passed))
         if not sound:
             break
-        if (error := miss(index, exact)) <= tolerance / 2:
+        if (error := miss(index, exact)) <= tolerance / 3:
             passed.append(error)
             if len(passed) < CHECKS:
                 continue
@@ -104,7 +104,7 @@ def reduce_linear(
             if library.basis.size == len(library.basis.vectors):
                 return model
             library = _extended(terms, library, pair)
-            if miss(index, exact) <= tolerance / 4:
+            if miss(index, exact) <= tolerance / 8:
                 break
         # Where the new vectors changed the curve most, it is most in doubt.
         projected, before = trimmed(), curves
@@ -167,21 +167,26 @@ def _extended(terms: tuple[Linear, ...], library: _Library, pair: Array) -> _Lib
 
 @eqx.filter_jit
 def _solve(
-    physics: Physics, parameters: dict[str, Array], feed: Feed, times: Array, tolerance: float
+    physics: Physics,
+    parameters: dict[str, Array],
+    feed: Feed,
+    times: Array,
+    tolerance: float,
+    guess: Array,
 ) -> tuple[Array, Array, Array]:
-    """The full curve, whether it is sound, and (2, count, cells) fields and adjoints."""
+    """The full curve, whether it is sound, and (2, count, cells) fields and adjoints.
+
+    They are taken mostly at the times where the reduced model's `guess` misses.
+    """
     basis, projected, error, _ = grow(
         linear_problem(physics, parameters), feed, times, jnp.asarray(tolerance)
     )
 
     def read(p: Projected) -> tuple[Array, Array]:
         curve, spans = p.curve(feed, times)[0], jnp.stack(2 * [jnp.eye(len(p.mass))])
-        # Fields from long before the outlet stirs would take vectors and do nothing for the curve.
-        change = abs(curve - curve[times.argmin()])
-        onset = jnp.where(change >= 0.01 * change.max(), times, jnp.inf).min()
-        later = jnp.maximum(times, onset / 30)
+        miss = jnp.sqrt(abs(curve - guess))  # the root leaves some snapshots for lesser misses
         states = lax.map(
-            lambda turn: step_responses(p, spans, moment(turn, feed, later))[::2],
+            lambda turn: step_responses(p, spans, doubtful_moment(turn, feed, times, miss))[::2],
             jnp.arange(_SNAPSHOTS),
         )
         return curve, jnp.pad(states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass))))

@@ -143,7 +143,7 @@ def _moments(feed: Feed, times: np.ndarray) -> np.ndarray:
     jumps = np.abs(np.asarray(feed.jumps)) * (knots < last)
     starts = {0.0, *knots[np.argsort(-jumps)[: min(2, np.count_nonzero(jumps))]]}
     graded = [
-        start + np.geomspace((times[times > start].min() - start) / 30, last - start, _SNAPSHOTS)
+        start + np.geomspace((times[times > start].min() - start) / 1000, last - start, _SNAPSHOTS)
         for start in sorted(starts)
     ]
     return np.minimum(np.concatenate([np.linspace(0, last, _SNAPSHOTS // 4), *graded]), last)
