@@ -12,7 +12,7 @@ from bt_jax.transport.projection import capacity_for
 Job = Literal["reading", "flow", "curve"]
 
 # Bytes at the peak: to start, for each voxel, and for each unknown. See docs/commands.md.
-_BYTES = {"reading": (0.3e9, 12, 0), "flow": (0.43e9, 60, 1370), "curve": (0.97e9, 60, 1550)}
+_BYTES = {"reading": (0.3e9, 12, 0), "flow": (0.5e9, 60, 1050), "curve": (1.2e9, 60, 870)}
 _TIGHT = 0.05  # the share of open voxels that is assumed until the image is decoded
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
