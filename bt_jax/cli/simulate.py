@@ -42,6 +42,8 @@ def simulate(
     """Simulate one breakthrough curve at the case's [parameters]."""
     import numpy as np
 
+    from bt_jax.transport.projection import distance
+
     vtk = vtk and vtk.with_suffix(".pvd")
     claim(out, force)
     claim(vtk, force)
@@ -92,7 +94,7 @@ def simulate(
             with display.doing("Simulating on the finer grid"):
                 finer = np.asarray(replace(study, refinement=refine).model(values, times))
             # Richardson's estimate at first order, which is the cautious one.
-            change = np.sqrt(np.mean((curve - finer) ** 2) / max(np.mean(finer**2), 1e-8))
+            change = float(distance(finer, curve))
             error = change * refine / (refine - 1)
             report.data |= {"refined_curve": finer, "grid_error": error}
             report.lines["Grid's error"] = f"about {error:.1e} (relative; moved by {change:.1e})"

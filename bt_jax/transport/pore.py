@@ -158,11 +158,11 @@ class PoreModel(Model):
         return eqx.tree_at(lambda m: m.path, self, replace(self.path, **changes))
 
     def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
+        if not self.path.automatic:
+            return super().solve(parameters, times, throw=throw)
         peclet = self.physics.cell_peclet(self.admit(parameters, times)[0])
-        if not self.path.automatic or any(
-            isinstance(x, jax.core.Tracer)
-            for x in jax.tree.leaves((self, parameters, times, peclet))
-        ):
+        inputs = jax.tree.leaves((self, parameters, times, peclet))
+        if any(isinstance(x, jax.core.Tracer) for x in inputs):
             return super().solve(parameters, times, throw=throw)
         if peclet <= _ROUGH_CELL_PECLET:
             solution = Model.solve(self._with_path(steps=False), parameters, times, throw=False)
