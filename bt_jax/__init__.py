@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import Any
 
 _PUBLIC = {
-    "errors": ["BtJaxError", "InputError", "SolveError"],
-    "model": ["Limits", "Model", "Solution", "Status"],
+    "core.errors": ["BtJaxError", "InputError", "SolveError"],
+    "core.parameters": ["Limits"],
+    "core.solution": ["Solution", "Status"],
+    "core.model": ["Model"],
+    "core.feed": ["Feed"],
     "medium": [
         "Medium",
         "Phase",
@@ -20,7 +23,7 @@ _PUBLIC = {
         "sphere_packing",
     ],
     "flow": ["Flow", "solve_flow", "tortuosity"],
-    "transport": ["ColumnModel", "Feed", "PoreModel"],
+    "transport": ["ColumnModel", "PoreModel"],
     "surrogates": ["Source", "Surrogate", "ToleranceWarning", "train", "train_on_curves"],
     "inverse": ["Fit", "Measurement", "fit", "fit_jointly", "sample_posterior"],
     "io.images": ["read_image"],

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import bt_jax
-from bt_jax.model import distance
+from bt_jax.core.solution import distance
 
 TOLERANCES = {"linear": (1e-3, 1e-6), "inhibited": (1e-3, 1e-4, 1e-6)}
 TIMES = 60

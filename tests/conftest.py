@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from bt_jax.compiling import tune_process
+from bt_jax.runtime.compiling import tune_process
 
 tune_process()
 jax.config.update("jax_enable_x64", True)

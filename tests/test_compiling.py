@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bt_jax import compiling
 from bt_jax.io.cache import Programs
+from bt_jax.runtime import compiling
 from bt_jax.transport import ColumnModel
 
 TIMES = np.linspace(0.1, 2, 5)

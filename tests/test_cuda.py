@@ -20,7 +20,7 @@ from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
 from bt_jax.inverse.problem import Problem
 from bt_jax.numerics import Stencil
-from bt_jax.transport.reduced import base, hyper, linear, nonlinear
+from bt_jax.reduction import base, hyper, linear, nonlinear
 from tests.checks import assert_lowers_for_cuda
 from tests.sweeps.tank import RANGES, tank
 

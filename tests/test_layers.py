@@ -3,20 +3,8 @@ from pathlib import Path
 
 import bt_jax
 
-LAYERS = [
-    "errors",
-    "machine",
-    "compiling",
-    "threads",
-    "model",
-    "medium",
-    "numerics",
-    "flow",
-    "transport",
-    "surrogates",
-    "inverse",
-]
-LAYERS += ["io", "case", "sweeps", "plot", "cli"]
+LAYERS = ["runtime", "core", "medium", "numerics", "chemistry", "flow", "transport", "solvers"]
+LAYERS += ["reduction", "surrogates", "inverse", "io", "case", "sweeps", "plot", "cli"]
 
 
 def imported_layers(path):

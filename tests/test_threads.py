@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from bt_jax.threads import side_by_side
+from bt_jax.runtime.threads import side_by_side
 
 
 def test_items_run_together_and_come_back_in_order():

@@ -8,9 +8,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
 from bt_jax.case.table import Table
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.feed import Feed
 from bt_jax.io.tables import MeasuredCurve, read_curve
-from bt_jax.transport.feed import Feed
 
 
 class ColumnTable(Table):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from bt_jax.case.curves import CurveKeys, MeasurementTable
 from bt_jax.case.study import Case
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.inverse import CORRECTIONS, Measurement
 
 

@@ -9,7 +9,7 @@ from pydantic import model_validator as validator
 
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.io.images import natural
 from bt_jax.medium import block_crops
 

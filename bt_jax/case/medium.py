@@ -9,13 +9,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
-from bt_jax import machine
 from bt_jax.case.memory import Job, needed_memory, require_memory
 from bt_jax.case.table import Table
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.io.images import Image, open_image
 from bt_jax.medium import Medium, add_buffers, coarsen, coat, refine, sphere_packing
 from bt_jax.medium.phases import select
+from bt_jax.runtime import machine
 
 
 def _selection(chosen: Any) -> Any:

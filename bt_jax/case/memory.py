@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from bt_jax import machine
-from bt_jax.errors import InputError
-from bt_jax.transport.linear.projection import capacity_for
+from bt_jax.core.errors import InputError
+from bt_jax.runtime import machine
+from bt_jax.solvers.projection.growth import capacity_for
 
 Job = Literal["reading", "flow", "curve", "nonlinear curve"]
 

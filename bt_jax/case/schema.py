@@ -10,7 +10,7 @@ from bt_jax.case.curves import ColumnTable, FeedTable, FitTable, MeasurementTabl
 from bt_jax.case.media import MediaTable
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
 from bt_jax.transport.physics import LIMITS

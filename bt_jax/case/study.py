@@ -11,13 +11,13 @@ import numpy as np
 
 from bt_jax.case.memory import curve_job, require_memory
 from bt_jax.case.schema import CaseFile
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import Model, require_x64
 from bt_jax.flow import Flow
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.io.files import reading
 from bt_jax.io.flows import cached_flow
 from bt_jax.medium import Medium, refine
-from bt_jax.model import Model, require_x64
 from bt_jax.transport import ColumnModel, PoreModel
 
 T = TypeVar("T")

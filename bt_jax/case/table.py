@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 
 
 class Table(BaseModel):

@@ -7,7 +7,7 @@ import typer
 
 from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, sweep, train
 from bt_jax.cli.command import register
-from bt_jax.errors import BtJaxError
+from bt_jax.core.errors import BtJaxError
 
 app = typer.Typer(
     help="Breakthrough curves of reactive porous media.\n\nStart with: bt-jax demo --out demo",

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 
 
 @dataclass
@@ -70,8 +70,8 @@ def _start_jax(device: Device) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import jax
 
-    from bt_jax.compiling import tune_process
     from bt_jax.io.cache import keep_programs
+    from bt_jax.runtime.compiling import tune_process
 
     jax.config.update("jax_enable_x64", True)
     tune_process()

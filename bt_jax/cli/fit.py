@@ -10,7 +10,7 @@ import typer
 from bt_jax.cli.command import Report
 from bt_jax.cli.options import CaseFile, Picture, Seed, describe, open_case, picture_option
 from bt_jax.cli.progress import Display
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from bt_jax.inverse import Estimate, Fit, Posterior

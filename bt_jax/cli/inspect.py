@@ -10,11 +10,11 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
 
     Slices are drawn beside the case file, unless --figure names another place.
     """
-    from bt_jax import machine
     from bt_jax.case.memory import curve_job, needed_memory
     from bt_jax.medium import Phase
     from bt_jax.plot.figures import save
     from bt_jax.plot.slices import plot_medium
+    from bt_jax.runtime import machine
 
     with Display() as display, display.doing("Reading the medium"):
         study = open_case(case)

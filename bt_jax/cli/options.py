@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from bt_jax.case import Case

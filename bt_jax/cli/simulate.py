@@ -19,7 +19,7 @@ from bt_jax.cli.options import (
     picture_option,
 )
 from bt_jax.cli.progress import Display
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from bt_jax.case import Case
@@ -42,7 +42,7 @@ def simulate(
     """Simulate one breakthrough curve at the case's [parameters]."""
     import numpy as np
 
-    from bt_jax.model import distance
+    from bt_jax.core.solution import distance
 
     claim(out, force)
     if vtk := vtk and vtk.with_suffix(".pvd"):

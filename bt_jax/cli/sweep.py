@@ -9,7 +9,7 @@ import typer
 from bt_jax.cli.command import Report
 from bt_jax.cli.options import CaseFile, Force, Picture, Seed, claim, open_case
 from bt_jax.cli.progress import Display
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
 
 if TYPE_CHECKING:
     from bt_jax.case import Case

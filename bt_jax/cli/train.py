@@ -12,7 +12,7 @@ from bt_jax.cli.options import CaseFile, Force, Picture, Seed, claim, open_case
 from bt_jax.cli.progress import Display
 
 if TYPE_CHECKING:
-    from bt_jax.model import Model
+    from bt_jax.core.model import Model
     from bt_jax.surrogates import Surrogate
 
 

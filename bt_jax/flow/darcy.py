@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.flow.minres import Blocks, minres, mix, multigrid, v_cycle
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.flow.darcy import Darcy
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium

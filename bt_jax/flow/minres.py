@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.errors import SolveError
+from bt_jax.core.errors import SolveError
 from bt_jax.numerics import Multigrid, Stencil
 
 Blocks = tuple[Array, ...]

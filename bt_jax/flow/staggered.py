@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bt_jax.core.model import require_x64
 from bt_jax.flow.minres import Blocks
 from bt_jax.medium import Medium
-from bt_jax.model import require_x64
 from bt_jax.numerics import Grid, Stencil
 from bt_jax.numerics.grid import take
 

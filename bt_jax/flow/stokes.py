@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bt_jax.errors import unknown
+from bt_jax.core.errors import unknown
 from bt_jax.flow.darcy import Darcy, check_tolerance
 from bt_jax.flow.field import Flow, open_faces, scaled
 from bt_jax.flow.minres import Blocks, dot, minres, mix, multigrid, v_cycle

@@ -8,11 +8,12 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.inverse.intervals import Estimate, estimates, in_si, quantile, unit_covariance
 from bt_jax.inverse.problem import Measurement, Problem
 from bt_jax.inverse.search import Search, Trial
-from bt_jax.model import Model, Parameters, Progress, Ranges, silent
 
 _HARMLESS = 0.1  # standard errors by which a surrogate's error may move the result
 

@@ -10,11 +10,11 @@ import numpy as np
 import scipy
 from jax import Array
 
-from bt_jax.compiling import jit
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import Progress, silent
 from bt_jax.inverse.fitting import Fit
 from bt_jax.inverse.problem import Problem
-from bt_jax.model import Progress, silent
+from bt_jax.runtime.compiling import jit
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError, unknown
-from bt_jax.model import Model, Parameters, Ranges, require_x64
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.model import Model, require_x64
+from bt_jax.core.parameters import Parameters, Ranges
 
 CORRECTIONS = {"baseline": 0.0, "gain": 1.0, "time_offset": 0.0}
 """What an instrument adds, with the neutral values: baseline + gain · curve(t − time_offset)."""

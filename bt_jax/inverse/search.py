@@ -9,10 +9,10 @@ import numpy as np
 import scipy
 from jax import Array
 
-from bt_jax.compiling import shelved
-from bt_jax.errors import SolveError
+from bt_jax.core.errors import SolveError
+from bt_jax.core.model import Progress
 from bt_jax.inverse.problem import Problem
-from bt_jax.model import Progress
+from bt_jax.runtime.compiling import shelved
 
 _MOST_STARTS = 16
 _MOST_CALLS = 300  # for one descent

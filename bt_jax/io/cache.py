@@ -9,8 +9,8 @@ from pathlib import Path
 import equinox
 import jax
 
-from bt_jax import compiling
 from bt_jax.io.files import atomic
+from bt_jax.runtime import compiling
 
 _CAPACITY = 2e9  # bytes in each folder
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 
 DATE = (
     r"(?:\d{1,4}[-/.](?:\d\d?|[A-Za-z]{3})[-/.]\d{1,4}"

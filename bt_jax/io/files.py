@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
-from bt_jax.errors import BtJaxError, InputError
+from bt_jax.core.errors import BtJaxError, InputError
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.io.cache import source_digest
 from bt_jax.io.files import atomic, reading

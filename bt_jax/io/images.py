@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 from bt_jax.io.files import reading
 
 Crop = Sequence[Sequence[int]]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 from bt_jax.io.cells import DATE, Cell, Row, is_number, is_value
 
 _NAMES = {

@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.io.files import atomic, check_format, reading, versions
-from bt_jax.model import Model, Parameters, Ranges
 
 _FORMAT = 1
 _NOTES = ("parameters", "identity", "tolerance", "reduced_error", "failure")  # of each medium

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import require_x64
 from bt_jax.io.files import atomic, check_format, reading, versions
-from bt_jax.model import require_x64
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.cross import Cross
 from bt_jax.surrogates.network import Network

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 from bt_jax.io.cells import Cell, clock_seconds, is_number, is_value, numbers, read_rows
 from bt_jax.io.files import reading
 from bt_jax.io.layout import Columns, find_columns

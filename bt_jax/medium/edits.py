@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 
 Selection = float | Sequence[float] | Mapping[str, float]
 """Image values: one, a list, or a band such as `{"min": 0, "max": 89}` with its ends."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 

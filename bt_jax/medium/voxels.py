@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from bt_jax.errors import InputError, unknown
+from bt_jax.core.errors import InputError, unknown
 from bt_jax.medium.phases import Phase, Selection, segment
 
 

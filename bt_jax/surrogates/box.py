@@ -11,8 +11,8 @@ import equinox as eqx
 import numpy as np
 import scipy
 
-from bt_jax.errors import InputError
-from bt_jax.model import Parameters, Ranges
+from bt_jax.core.errors import InputError
+from bt_jax.core.parameters import Parameters, Ranges
 
 
 class Box(eqx.Module):

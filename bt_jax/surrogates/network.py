@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.surrogates import process
 from bt_jax.surrogates.box import Box, bend, corners, edge_design
 from bt_jax.surrogates.regressor import Regressor, Samples, principal_modes

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import SolveError
-from bt_jax.model import Parameters
+from bt_jax.core.errors import SolveError
+from bt_jax.core.parameters import Parameters
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.posterior import Posterior
 from bt_jax.surrogates.regressor import Regressor, errors, principal_modes

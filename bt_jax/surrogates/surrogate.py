@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError
-from bt_jax.model import Limits, Model, Parameters, Progress, Solution, Status, silent
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Limits, Parameters
+from bt_jax.core.solution import Solution, Status
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.posterior import Posterior
 from bt_jax.surrogates.regressor import Regressor, curve_errors

@@ -10,7 +10,7 @@ import scipy
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.model import Model
+from bt_jax.core.model import Model
 
 _INTERVALS = 200  # no gap is much longer than the window over this
 _GROWTH = 0.08  # after a jump in the feed, a gap is this share of the time since

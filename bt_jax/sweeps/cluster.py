@@ -18,9 +18,9 @@ from typing import Any
 
 import jax
 
-from bt_jax.errors import BtJaxError, InputError
+from bt_jax.core.errors import BtJaxError, InputError
+from bt_jax.core.model import Progress
 from bt_jax.io.results import Curves
-from bt_jax.model import Progress
 from bt_jax.sweeps.ledger import Ledger
 from bt_jax.sweeps.work import Design, Job, Solver
 

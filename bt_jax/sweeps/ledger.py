@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import Progress
 from bt_jax.io.files import remove_drafts
 from bt_jax.io.results import NO_FLOW, PENDING, Curves, load_media_curves, save_curves
-from bt_jax.model import Progress
 
 _BATCH = 64  # curves at a time from a reduced model
 _SAVE_EVERY = 2.0  # seconds

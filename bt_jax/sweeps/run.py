@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Ranges
 from bt_jax.io.results import SOLE, Curves
 from bt_jax.medium import Medium
-from bt_jax.model import Model, Progress, Ranges, silent
 from bt_jax.sweeps.ledger import Ledger
 from bt_jax.sweeps.work import Design, Job, Local
 

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Ranges
 from bt_jax.io.results import NO_FLOW, Curves
-from bt_jax.model import Model, Progress, Ranges, silent
 from bt_jax.surrogates import design
 from bt_jax.sweeps.ledger import Ledger
 

@@ -1,7 +1,6 @@
 """Models of the breakthrough curve: in a sample's pores, and in a uniform column."""
 
 from bt_jax.transport.column import ColumnModel
-from bt_jax.transport.feed import Feed
 from bt_jax.transport.pore import PoreModel
 
-__all__ = ["ColumnModel", "Feed", "PoreModel"]
+__all__ = ["ColumnModel", "PoreModel"]

@@ -10,9 +10,11 @@ import numpy as np
 import scipy
 from jax import Array
 
-from bt_jax.errors import InputError, unknown
-from bt_jax.model import Limits, Model, Parameters, Solution, Status
-from bt_jax.transport.feed import Feed
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Limits, Parameters
+from bt_jax.core.solution import Solution, Status
 
 _POSITIVE = Limits(open_low=True)
 _EQUILIBRIUM = {

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
+from bt_jax.core.parameters import Limits, Parameters
 from bt_jax.flow import Flow
 from bt_jax.medium import Phase
-from bt_jax.model import Limits, Parameters
 from bt_jax.numerics.grid import take
-from bt_jax.transport.operator import Domain, Operator, in_series
+from bt_jax.solvers.operator import Domain, Operator, in_series
 
 _POSITIVE = Limits(open_low=True)
 LIMITS = {

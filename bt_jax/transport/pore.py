@@ -11,32 +11,23 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.compiling import is_traced, jit
-from bt_jax.errors import InputError, unknown
+from bt_jax.chemistry.rates import RATES, Rate
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model, Progress, require_x64, silent
+from bt_jax.core.parameters import Limits, Parameters, Ranges
+from bt_jax.core.solution import Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
 from bt_jax.medium import Phase
-from bt_jax.model import (
-    Limits,
-    Model,
-    Parameters,
-    Progress,
-    Ranges,
-    Solution,
-    Status,
-    raise_on_failure,
-    require_x64,
-    silent,
-)
-from bt_jax.threads import width_for
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.linear.projection import TIGHTEST, overshoots
-from bt_jax.transport.linear.solution import project_through
+from bt_jax.reduction.base import trial_points
+from bt_jax.reduction.linear import reduce_linear
+from bt_jax.reduction.nonlinear import reduce_nonlinear
+from bt_jax.runtime.compiling import is_traced, jit
+from bt_jax.runtime.threads import width_for
+from bt_jax.solvers.projection.growth import TIGHTEST, overshoots
+from bt_jax.solvers.projection.solution import project_through
+from bt_jax.solvers.stepping.voxels import step_through
 from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
-from bt_jax.transport.rates import RATES, Rate
-from bt_jax.transport.reduced.base import trial_points
-from bt_jax.transport.reduced.linear import reduce_linear
-from bt_jax.transport.reduced.nonlinear import reduce_nonlinear
-from bt_jax.transport.stepping.voxels import step_through
 
 METHODS = ("auto", "projection", "steps")
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
-from bt_jax import machine
-from bt_jax.errors import BtJaxError
+from bt_jax.core.errors import BtJaxError
 from bt_jax.medium import Phase
+from bt_jax.runtime import machine
 from experiments.benchmark import rows
 from experiments.benchmark.measure import Run, isolated
 from experiments.benchmark.media import MEDIA

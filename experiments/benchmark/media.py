@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.medium import Medium, sphere_packing
 
 VOXEL = 2e-6

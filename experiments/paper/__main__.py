@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import typer
 
-from bt_jax.errors import unknown
+from bt_jax.core.errors import unknown
 from bt_jax.io.files import atomic
 from bt_jax.plot.figures import save
 from bt_jax.plot.slices import plot_flow, plot_medium

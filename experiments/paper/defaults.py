@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bt_jax.model import Parameters
+from bt_jax.core.parameters import Parameters
 from bt_jax.surrogates import Source, Surrogate, train
 from bt_jax.surrogates.box import corners
 from bt_jax.surrogates.regressor import errors

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bt_jax import Flow, Model, PoreModel, solve_flow, sphere_packing
-from bt_jax.model import Ranges
+from bt_jax.core.parameters import Ranges
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.selection import Curves
 from bt_jax.surrogates.training import default_solver_tolerance, simulated_times

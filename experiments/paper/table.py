@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 from numpy.polynomial.chebyshev import chebpts1
 
-from bt_jax.model import Limits, Model, Solution, Status
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Limits
+from bt_jax.core.solution import Solution, Status
 from bt_jax.surrogates.box import Box, bend, unbend
 
 

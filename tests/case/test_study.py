@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from bt_jax import Flow, InputError, Medium, Phase, add_buffers, load_case, machine, split
+from bt_jax import Flow, InputError, Medium, Phase, add_buffers, load_case, split
 from bt_jax.case import memory
 from bt_jax.io import flows, images
+from bt_jax.runtime import machine
 
 MEDIUM = '[medium]\nimage = "scan.npy"\nvoxel_size = 1e-6\npore = 0\ninert = 1\n'
 TRANSPORT = '[flow]\nvelocity = 1\n[transport]\nreaction = "linear"\n'

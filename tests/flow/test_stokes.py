@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
 from bt_jax.flow import solve_flow, tortuosity
 from bt_jax.flow.field import divergence
 from bt_jax.medium import Medium, sphere_packing

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Limits
+from bt_jax.core.solution import Solution
 from bt_jax.inverse import Measurement, fit, fit_jointly, sample_posterior
-from bt_jax.model import Limits, Model, Solution
 from bt_jax.plot.fit import plot_corner
 
 

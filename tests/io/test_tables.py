@@ -4,7 +4,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.io.tables import read_curve
 
 TIMES, VALUES = [0, 90, 1500], [-0.01, 0.5, 1.125]

@@ -4,7 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from bt_jax.model import Limits, Model, Solution, Status
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Limits
+from bt_jax.core.solution import Solution, Status
 
 RANGES = {"Da": (0.01, 1.1), "Pe": (0.01, 1.1)}
 TIMES = np.linspace(0.005, 1.0, 200)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.io.surrogates import load, save
 from bt_jax.plot.training import plot_training
 from bt_jax.surrogates import train

@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from bt_jax.errors import InputError, SolveError
-from bt_jax.model import Solution, Status
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import Solution, Status
 from bt_jax.surrogates import ToleranceWarning, design, train, train_on_curves
 from bt_jax.surrogates.regressor import errors
 from bt_jax.surrogates.timeline import front_times, graded_times
-from bt_jax.transport import ColumnModel, Feed
+from bt_jax.transport import ColumnModel
 from tests.surrogates.column import RANGES, TIMES, FiniteColumn, uniform_points
 
 MODEL = FiniteColumn()

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bt_jax import Model, Solution, Status
-from bt_jax.model import Limits
+from bt_jax.core.parameters import Limits
 
 TIMES = np.linspace(0, 1, 5)
 RANGES = {"rate": (1.0, 3.0)}

@@ -5,9 +5,9 @@ from scipy.integrate import quad
 from scipy.special import erfc, erfcx
 from scipy.stats import ncx2
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.feed import Feed
 from bt_jax.transport.column import ColumnModel
-from bt_jax.transport.feed import Feed
 from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
 
 PECLETS = [0.1, 3, 100, 5000]

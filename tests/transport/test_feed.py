@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bt_jax.errors import InputError
-from bt_jax.transport.feed import Feed
+from bt_jax.core.errors import InputError
+from bt_jax.core.feed import Feed
 
 
 def test_a_table_is_zero_before_it_jumps_at_a_repeated_time_and_holds_its_end():

@@ -5,13 +5,15 @@ import pytest
 from scipy.integrate import quad, simpson
 from scipy.linalg import expm
 
-from bt_jax.errors import InputError, SolveError
+from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model
+from bt_jax.core.solution import Status
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.medium import Medium, sphere_packing
-from bt_jax.model import Model, Status
-from bt_jax.transport import Feed, PoreModel
-from bt_jax.transport.linear import projection
-from bt_jax.transport.reduced.base import ReducedModel
+from bt_jax.reduction.base import ReducedModel
+from bt_jax.solvers.projection import growth as projection
+from bt_jax.transport import PoreModel
 from tests.checks import (
     assert_lowers_for_cuda,
     central_difference,

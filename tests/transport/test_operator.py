@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bt_jax.transport import Feed
-from bt_jax.transport.linear.projection import grow
-from bt_jax.transport.linear.subspace import Linear
-from bt_jax.transport.operator import Domain
+from bt_jax.core.feed import Feed
+from bt_jax.solvers.operator import Domain
+from bt_jax.solvers.projection.growth import grow
+from bt_jax.solvers.projection.subspace import Linear
 
 TIMES = jnp.array([0.5, 1, 3, 100])
 

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from bt_jax import machine
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.medium import Medium
+from bt_jax.runtime import machine
 from bt_jax.transport import PoreModel
 from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
 

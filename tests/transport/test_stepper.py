@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from bt_jax.errors import InputError
-from bt_jax.model import Status
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.stepping.rosenbrock import StageSolver, Step, System, interpolation
-from bt_jax.transport.stepping.stepper import march, step_tolerance
+from bt_jax.core.errors import InputError
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import Status
+from bt_jax.solvers.stepping.rosenbrock import StageSolver, Step, System, interpolation
+from bt_jax.solvers.stepping.stepper import march, step_tolerance
 from tests.checks import relative_error
 
 

@@ -9,11 +9,12 @@ import pytest
 import scipy.sparse
 from scipy.integrate import solve_ivp
 
-from bt_jax.errors import SolveError
+from bt_jax.core.errors import SolveError
+from bt_jax.core.feed import Feed
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.io.images import read_image
 from bt_jax.medium import Medium
-from bt_jax.transport import Feed, PoreModel
+from bt_jax.transport import PoreModel
 from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
 
 PARAMETERS = {"velocity": 1.0, "Da": 100.0, "Pe": 3.0, "washcoat_diffusivity": 0.1}

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.model import SMALLEST_CURVE
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import SMALLEST_CURVE
 from bt_jax.numerics import Stencil
 from bt_jax.numerics.grid import take
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.operator import Operator
+from bt_jax.solvers.operator import Operator
 
 STEEPNESS = 2.0
 """Jumps well below this multiple of the room are left alone."""

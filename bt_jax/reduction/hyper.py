@@ -9,11 +9,12 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from bt_jax.model import SMALLEST_CURVE, Parameters
+from bt_jax.chemistry.rates import Rate, evaluate_safely
+from bt_jax.core.parameters import Parameters
+from bt_jax.core.solution import SMALLEST_CURVE
 from bt_jax.numerics.dense import inverse
-from bt_jax.transport.operator import Operator
-from bt_jax.transport.rates import Rate, evaluate_safely
-from bt_jax.transport.stepping.rosenbrock import StageSolver, System
+from bt_jax.solvers.operator import Operator
+from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
 
 _WATCHED = 128
 _BLOCK = 32  # sizes are padded to multiples of this, so that few shapes are compiled

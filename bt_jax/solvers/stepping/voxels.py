@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.model import SMALLEST_CURVE, Parameters, Solution, Status
+from bt_jax.chemistry.rates import Rate, evaluate_safely
+from bt_jax.core.feed import Feed
+from bt_jax.core.parameters import Parameters
+from bt_jax.core.solution import SMALLEST_CURVE, Solution, Status
 from bt_jax.numerics import Multigrid
 from bt_jax.numerics.grid import stored
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.operator import Operator
-from bt_jax.transport.rates import Rate, evaluate_safely
-from bt_jax.transport.stepping.limiter import Limiter
-from bt_jax.transport.stepping.rosenbrock import StageSolver, System
-from bt_jax.transport.stepping.stage_solver import MultigridSolver
-from bt_jax.transport.stepping.stepper import march, step_tolerance
+from bt_jax.solvers.operator import Operator
+from bt_jax.solvers.stepping.limiter import Limiter
+from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
+from bt_jax.solvers.stepping.stage_solver import MultigridSolver
+from bt_jax.solvers.stepping.stepper import march, step_tolerance
 
 _ALGEBRA = 0.015
 """The share of a step's error left to its solves, whose errors later stages amplify."""

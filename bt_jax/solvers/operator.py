@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bt_jax.errors import unknown
+from bt_jax.core.errors import unknown
 from bt_jax.numerics import Grid, Stencil
 from bt_jax.numerics.grid import take
 

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.model import SMALLEST_CURVE, distance
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import SMALLEST_CURVE, distance
 from bt_jax.numerics import Multigrid, bicgstab
 from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.grid import stored
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.linear.exponential import Propagator
-from bt_jax.transport.linear.subspace import Basis, Linear, Projected, unit
+from bt_jax.solvers.projection.exponential import Propagator
+from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, unit
 
 TIGHTEST = 1e-11
 """Below this tolerance, rounding decides the error."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.errors import InputError
+from bt_jax.core.errors import InputError
 from bt_jax.numerics.lanes import any_lane
 
 BLOCK = 32

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.model import Solution, Status
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import Solution, Status
 from bt_jax.numerics.lanes import lane_by_lane
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.linear.projection import TIGHTEST, grow, overshoots
-from bt_jax.transport.linear.subspace import Linear, Projected, combine
+from bt_jax.solvers.projection.growth import TIGHTEST, grow, overshoots
+from bt_jax.solvers.projection.subspace import Linear, Projected, combine
 from bt_jax.transport.physics import Physics
 
 Evidence = dict[str, Array]

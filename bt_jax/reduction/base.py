@@ -12,10 +12,11 @@ import numpy as np
 import scipy
 from jax import Array
 
-from bt_jax import machine
-from bt_jax.model import Limits, Model, Ranges
-from bt_jax.threads import width_for
-from bt_jax.transport.feed import Feed
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Limits, Ranges
+from bt_jax.runtime import machine
+from bt_jax.runtime.threads import width_for
 from bt_jax.transport.physics import term_weights
 
 if TYPE_CHECKING:

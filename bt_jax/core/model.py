@@ -1,7 +1,6 @@
 """The one call that solvers and surrogates share: named parameters and times in, a curve out."""
 
 import abc
-import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -13,85 +12,18 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.compiling import is_traced, shelved
-from bt_jax.errors import InputError, SolveError, unknown
-from bt_jax.threads import side_by_side
-
-Parameters = Mapping[str, Any]
-"""Values by name: numbers, arrays or tracers."""
-
-Ranges = Mapping[str, tuple[float, float]]
-"""The lowest and highest value of each parameter that varies."""
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.parameters import Limits, Parameters, Ranges
+from bt_jax.core.solution import Solution, Status, raise_on_failure
+from bt_jax.runtime.compiling import is_traced, shelved
+from bt_jax.runtime.threads import side_by_side
 
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how many items are finished, and out of how many."""
 
-SMALLEST_CURVE = 1e-4
-"""Curves below this share of the feed are as accurate as one of this size."""
-
 
 def silent(task: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
-
-
-class Status(enum.IntEnum):
-    """How a model's call ended."""
-
-    OK = 0
-    OUT_OF_RANGE = 1
-    NOT_CONVERGED = 2
-    TOO_MANY_STEPS = 3
-    NOT_FINITE = 4
-    OVERSHOOT = 5
-
-
-_FAILURES = {
-    Status.OUT_OF_RANGE: "A parameter or time lies outside what the model accepts.",
-    Status.NOT_CONVERGED: "The solve did not converge to its tolerance. Loosen `tolerance`.",
-    Status.TOO_MANY_STEPS: (
-        "The solve did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
-    ),
-    Status.OVERSHOOT: (
-        "The projected curve leaves the feed's range: its front is too sharp for these voxels. "
-        'Use method="steps", or refine the image.'
-    ),
-    Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
-}
-
-
-class Limits(eqx.Module):
-    """The values that one parameter may take: finite ones, with the ends unless `open_low`."""
-
-    low: float = eqx.field(static=True, default=0.0)
-    high: float = eqx.field(static=True, default=np.inf)
-    open_low: bool = eqx.field(static=True, default=False)
-
-    def admit(self, value: Any) -> Any:
-        """Whether all of `value`, traced or not, lies within the limits."""
-        above = value > self.low if self.open_low else value >= self.low
-        return (above & (value <= self.high) & (abs(value) < np.inf)).all()
-
-    def __str__(self) -> str:
-        opening = "(" if self.open_low else "["
-        return f"{opening}{self.low:.12g}, {self.high:.12g}{']' if self.high < np.inf else ')'}"
-
-
-class Solution(eqx.Module):
-    """A curve with the evidence for it.
-
-    Attributes:
-        curve: The outlet concentration over the feed's at each time; NaN after a failure.
-        status: A `Status`, as an integer array.
-        error: The estimated RMS error of the curve, relative to its own RMS.
-        counts: The work done, such as solves, iterations and steps.
-        mass_balance_error: (in − out − stored − reacted) / in, from models that keep a balance.
-    """
-
-    curve: Array
-    status: Array
-    error: Array
-    counts: dict[str, Array] = eqx.field(default_factory=dict)
-    mass_balance_error: Array | None = None
 
 
 class Model(eqx.Module):
@@ -224,12 +156,6 @@ class Model(eqx.Module):
         return ()
 
 
-def distance(curve: Array | np.ndarray, other: Array | np.ndarray) -> Array:
-    """The RMS difference over the curve's RMS, or `SMALLEST_CURVE`: what `tolerance` bounds."""
-    scale = jnp.maximum(jnp.mean(curve**2, axis=-1), SMALLEST_CURVE**2)
-    return jnp.sqrt(jnp.mean((curve - other) ** 2, axis=-1) / scale)
-
-
 def require_x64() -> None:
     """Refuse to compute in 32 bits, which cannot reach the tolerances."""
     if not jax.config.read("jax_enable_x64"):
@@ -237,16 +163,6 @@ def require_x64() -> None:
             "bt_jax needs 64-bit numbers. Add this line at the top of your program: "
             'jax.config.update("jax_enable_x64", True)'
         )
-
-
-def raise_on_failure(status: Array, parameters: Parameters) -> None:
-    """Turn a concrete status other than OK into an error that names the parameters."""
-    if is_traced(status) or int(status) == Status.OK:
-        return
-    where = ", ".join(
-        f"{name} = {v:.6g}" for name, v in parameters.items() if isinstance(v, int | float)
-    )
-    raise SolveError((f"At {where}: " if where else "") + _FAILURES[Status(int(status))])
 
 
 def _admitted(name: str, value: Any, limits: Limits) -> Any:

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bt_jax.core.feed import Feed
 from bt_jax.numerics import Stencil
 from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.grid import stored
 from bt_jax.numerics.krylov import norm
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.linear.exponential import respond
-from bt_jax.transport.operator import Operator
+from bt_jax.solvers.operator import Operator
+from bt_jax.solvers.projection.exponential import respond
 
 _CHUNK = 8
 

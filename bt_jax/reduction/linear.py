@@ -13,10 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bt_jax.compiling import jit, shelved
-from bt_jax.model import Model, Progress, Ranges, Solution, Status, distance
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.linear.projection import (
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model, Progress
+from bt_jax.core.parameters import Ranges
+from bt_jax.core.solution import Solution, Status, distance
+from bt_jax.reduction.base import (
+    CHECKS,
+    ReducedModel,
+    has_room,
+    trial_points,
+    weights_in_seconds,
+)
+from bt_jax.runtime.compiling import jit, shelved
+from bt_jax.solvers.projection.growth import (
     TIGHTEST,
     capacity_for,
     doubtful_moment,
@@ -24,16 +33,9 @@ from bt_jax.transport.linear.projection import (
     overshoots,
     step_responses,
 )
-from bt_jax.transport.linear.solution import linear_problem
-from bt_jax.transport.linear.subspace import Basis, Linear, Projected, combine
+from bt_jax.solvers.projection.solution import linear_problem
+from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, combine
 from bt_jax.transport.physics import Physics
-from bt_jax.transport.reduced.base import (
-    CHECKS,
-    ReducedModel,
-    has_room,
-    trial_points,
-    weights_in_seconds,
-)
 
 if TYPE_CHECKING:
     from bt_jax.transport.pore import PoreModel

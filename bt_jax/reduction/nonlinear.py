@@ -14,22 +14,24 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from bt_jax.compiling import jit
-from bt_jax.model import SMALLEST_CURVE, Model, Progress, Ranges, Solution, Status, distance
-from bt_jax.threads import side_by_side
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.operator import Operator
-from bt_jax.transport.physics import Physics, Weights
-from bt_jax.transport.rates import Rate
-from bt_jax.transport.reduced.base import (
+from bt_jax.chemistry.rates import Rate
+from bt_jax.core.feed import Feed
+from bt_jax.core.model import Model, Progress
+from bt_jax.core.parameters import Ranges
+from bt_jax.core.solution import SMALLEST_CURVE, Solution, Status, distance
+from bt_jax.reduction.base import (
     CHECKS,
     ReducedModel,
     has_room,
     trial_points,
     weights_in_seconds,
 )
-from bt_jax.transport.reduced.hyper import Galerkin, ReducedSystem, Views, project
-from bt_jax.transport.stepping.stepper import march, step_tolerance
+from bt_jax.reduction.hyper import Galerkin, ReducedSystem, Views, project
+from bt_jax.runtime.compiling import jit
+from bt_jax.runtime.threads import side_by_side
+from bt_jax.solvers.operator import Operator
+from bt_jax.solvers.stepping.stepper import march, step_tolerance
+from bt_jax.transport.physics import Physics, Weights
 
 if TYPE_CHECKING:
     from bt_jax.transport.pore import PoreModel

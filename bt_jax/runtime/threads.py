@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import jax
 
-from bt_jax import machine
+from bt_jax.runtime import machine
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.model import SMALLEST_CURVE, Status
-from bt_jax.transport.feed import Feed
-from bt_jax.transport.stepping import tape
-from bt_jax.transport.stepping.rosenbrock import STAGES, Step, System, differentiable, interpolation
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import SMALLEST_CURVE, Status
+from bt_jax.solvers.stepping import tape
+from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentiable, interpolation
 
 _ATTEMPTS = 25
 _RUNGS = 8  # step lengths for each factor of two

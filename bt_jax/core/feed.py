@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.errors import InputError
-from bt_jax.model import require_x64
+from bt_jax.core.errors import InputError
+from bt_jax.core.model import require_x64
 
 
 class Feed(eqx.Module):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.model import Parameters
+from bt_jax.core.parameters import Parameters
 
 Rate = Callable[[Array, Parameters], Array]
 

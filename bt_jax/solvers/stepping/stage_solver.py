@@ -9,7 +9,7 @@ from jax import Array
 from bt_jax.numerics import Multigrid, Stencil, bicgstab, solve
 from bt_jax.numerics.grid import stored
 from bt_jax.numerics.krylov import norm
-from bt_jax.transport.stepping.rosenbrock import STAGES, StageSolver, combine
+from bt_jax.solvers.stepping.rosenbrock import STAGES, StageSolver, combine
 
 _MAX_CYCLES = 200  # beyond this, a shorter step is cheaper
 

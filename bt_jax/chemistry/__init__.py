@@ -1,0 +1,1 @@
+"""What reacts, and how fast."""

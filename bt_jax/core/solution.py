@@ -1,0 +1,74 @@
+"""What a solve returns, and how its error is measured."""
+
+import enum
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bt_jax.core.errors import SolveError
+from bt_jax.core.parameters import Parameters
+from bt_jax.runtime.compiling import is_traced
+
+SMALLEST_CURVE = 1e-4
+"""Curves below this share of the feed are as accurate as one of this size."""
+
+
+class Status(enum.IntEnum):
+    """How a model's call ended."""
+
+    OK = 0
+    OUT_OF_RANGE = 1
+    NOT_CONVERGED = 2
+    TOO_MANY_STEPS = 3
+    NOT_FINITE = 4
+    OVERSHOOT = 5
+
+
+_FAILURES = {
+    Status.OUT_OF_RANGE: "A parameter or time lies outside what the model accepts.",
+    Status.NOT_CONVERGED: "The solve did not converge to its tolerance. Loosen `tolerance`.",
+    Status.TOO_MANY_STEPS: (
+        "The solve did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
+    ),
+    Status.OVERSHOOT: (
+        "The projected curve leaves the feed's range: its front is too sharp for these voxels. "
+        'Use method="steps", or refine the image.'
+    ),
+    Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
+}
+
+
+class Solution(eqx.Module):
+    """A curve with the evidence for it.
+
+    Attributes:
+        curve: The outlet concentration over the feed's at each time; NaN after a failure.
+        status: A `Status`, as an integer array.
+        error: The estimated RMS error of the curve, relative to its own RMS.
+        counts: The work done, such as solves, iterations and steps.
+        mass_balance_error: (in − out − stored − reacted) / in, from models that keep a balance.
+    """
+
+    curve: Array
+    status: Array
+    error: Array
+    counts: dict[str, Array] = eqx.field(default_factory=dict)
+    mass_balance_error: Array | None = None
+
+
+def distance(curve: Array | np.ndarray, other: Array | np.ndarray) -> Array:
+    """The RMS difference over the curve's RMS, or `SMALLEST_CURVE`: what `tolerance` bounds."""
+    scale = jnp.maximum(jnp.mean(curve**2, axis=-1), SMALLEST_CURVE**2)
+    return jnp.sqrt(jnp.mean((curve - other) ** 2, axis=-1) / scale)
+
+
+def raise_on_failure(status: Array, parameters: Parameters) -> None:
+    """Turn a concrete status other than OK into an error that names the parameters."""
+    if is_traced(status) or int(status) == Status.OK:
+        return
+    where = ", ".join(
+        f"{name} = {v:.6g}" for name, v in parameters.items() if isinstance(v, int | float)
+    )
+    raise SolveError((f"At {where}: " if where else "") + _FAILURES[Status(int(status))])

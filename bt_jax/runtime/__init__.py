@@ -1,0 +1,1 @@
+"""The machine and XLA: cores, memory, threads and compiled programs."""
