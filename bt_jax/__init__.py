@@ -21,6 +21,7 @@ _PUBLIC = {
         "refine",
         "split",
         "sphere_packing",
+        "surface_areas",
     ],
     "flow": ["Flow", "solve_flow", "tortuosity"],
     "transport": ["ColumnModel", "PoreModel"],

@@ -64,11 +64,12 @@ class MediumTable(Table):
             included. An image needs it.
         inert: The same for the inert solid.
         washcoat: The same for the washcoat.
+        materials: More porous materials, each with its values, such as `{top = 200}`.
         shape: Of a raw file.
         dtype: Of a raw file, as NumPy names it.
         array: Which of an archive's arrays to read.
         crop: For each axis `[first, last]`, the last index excluded.
-        coarsen: Merges this many voxels along each axis into their most common phase.
+        coarsen: Merges this many voxels along each axis into one, and keeps each phase's volume.
         refine: Splits each voxel into this many along each axis.
         coat: Turns the pores nearest to the solid into washcoat, this share of the sample's volume.
         buffers: The open slices to add before the inlet and after the outlet.
@@ -81,6 +82,7 @@ class MediumTable(Table):
     pore: Values = None
     inert: Values = None
     washcoat: Values = None
+    materials: dict[str, Values] = Field(default_factory=dict)
     shape: list[PositiveInt] | None = None
     dtype: str | None = None
     array: str | None = None
@@ -96,7 +98,9 @@ class MediumTable(Table):
             raise InputError("Give either `image` or a [medium.spheres] table.")
         if self.image is not None and self.pore is None:
             raise InputError("State which of the image's values are `pore`.")
-        extra = self.stated("pore", "inert", "washcoat", "shape", "dtype", "array", "crop")
+        extra = self.stated(
+            "pore", "inert", "washcoat", "materials", "shape", "dtype", "array", "crop"
+        )
         if self.spheres and extra:
             raise InputError(f"Remove {', '.join(extra)}: only an image takes that.")
         return self
@@ -138,7 +142,7 @@ class MediumTable(Table):
             self._require_room(job, spheres.shape, lambda: spheres.porosity)
             yield lambda: sphere_packing(**spheres.model_dump(), **grid)
             return
-        phases = self.model_dump(include={"pore", "inert", "washcoat"})
+        phases = self.model_dump(include={"pore", "inert", "washcoat", "materials"})
         with self.opened(folder) as image:
             box = image.box(self.crop)
             shape = [part.stop - part.start for part in box]

@@ -13,7 +13,7 @@ from bt_jax.case.table import Table
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
-from bt_jax.transport.physics import LIMITS
+from bt_jax.transport.solute import limits
 
 
 class FlowTable(Table):
@@ -35,12 +35,14 @@ class TransportTable(Table):
         reaction: The rate: c, or c / (1 + inhibition · c)².
         inlet: The flow times the feed enters, or the inlet face is held at the feed.
         outlet: The last slice is weighted by its outflow, or by its area.
+        walls: With their true area and the layer behind them, or as cubes with one value each.
         tolerance: The curve's relative error: 1e-6 for the linear rate and 1e-4 otherwise.
     """
 
     reaction: Literal["linear", "inhibited"]
     inlet: Literal["flux", "fixed"] = "flux"
     outlet: Literal["flux", "area"] = "flux"
+    walls: Literal["smooth", "voxels"] = "smooth"
     tolerance: float | None = Field(default=None, gt=0, lt=1)
 
 
@@ -106,7 +108,8 @@ class CaseFile(Table):
             raise InputError(f"[column] takes the place of [{others[0]}]. Keep one of them.")
         if self.media:
             self.media.require_match(self.medium)
-        known = [*(COLUMN_LIMITS["two-region"] if self.column else LIMITS), *CORRECTIONS]
+        in_pores = limits(list(self.medium.materials) if self.medium else ())
+        known = [*(COLUMN_LIMITS["two-region"] if self.column else in_pores), *CORRECTIONS]
         for name in self.parameters | self.ranges:
             if name not in known:
                 raise unknown("parameter", name, known)

@@ -1,6 +1,7 @@
 """The one call that solvers and surrogates share: named parameters and times in, a curve out."""
 
 import abc
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -75,7 +76,7 @@ class Model(eqx.Module):
 
         With `throw=False` a concrete call that does not converge reports that in its status.
         """
-        solution = Solution(*_guarded(self, *self.admit(parameters, times)))
+        solution = Solution(*_guarded(self.anonymous(), *self.admit(parameters, times)))
         if throw:
             raise_on_failure(solution.status, parameters)
         return solution
@@ -100,7 +101,8 @@ class Model(eqx.Module):
         self, points: Parameters, times: ArrayLike, progress: Progress = silent
     ) -> np.ndarray:
         """One curve (row) for each entry of the equally long arrays in `points`."""
-        rows = [dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True)]
+        columns = [points[name] for name in points]  # a DataFrame has no `values()`
+        rows = [dict(zip(points, row, strict=True)) for row in zip(*columns, strict=True)]
         curves = []
         for solution in self.solve_each(rows, times):
             curves.append(np.asarray(solution.curve))
@@ -109,6 +111,17 @@ class Model(eqx.Module):
 
     def with_tolerance(self, tolerance: float) -> Self:
         """This model, at least as accurate as `tolerance` where it has such a setting."""
+        return self
+
+    def replaced(self, **fields: Any) -> Self:
+        """A copy with other values of some fields, which are not checked."""
+        changed = copy.copy(self)
+        for name, value in fields.items():
+            object.__setattr__(changed, name, value)
+        return changed
+
+    def anonymous(self) -> Self:
+        """All that `evaluate` needs, without what would make each sample compile its own program."""
         return self
 
     def with_rough_slopes(self) -> Self:
@@ -130,7 +143,7 @@ class Model(eqx.Module):
             if name not in limits:
                 raise unknown("parameter", name, limits)
             full[name] = _admitted(name, value, limits[name])
-            if full[name].ndim and full[name].shape != self.shape_of(name):
+            if full[name].ndim and self.shape_of(name) not in (full[name].shape, None):
                 raise InputError(
                     f"{name} has shape {full[name].shape}, not {self.shape_of(name)}. "
                     "For many curves use `curves` or `jax.vmap`."
@@ -151,8 +164,8 @@ class Model(eqx.Module):
             admitted &= limits.admit(parameters[name])
         return admitted
 
-    def shape_of(self, name: str) -> tuple[int, ...]:
-        """The shape that a parameter has where it is not one number."""
+    def shape_of(self, name: str) -> tuple[int, ...] | None:
+        """The shape that a parameter has where it is not one number; None if that is not known."""
         return ()
 
 
@@ -168,8 +181,15 @@ def require_x64() -> None:
 def _admitted(name: str, value: Any, limits: Limits) -> Any:
     if is_traced(value):
         return jnp.asarray(value, dtype=float)
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Leave them out, as `compressed()` does.")
     try:
-        array = np.asarray(value, dtype=float)
+        array = np.asarray(value)
+        if array.dtype.kind == "m" and name == "time":
+            array = array / np.timedelta64(1, "s")
+        if array.dtype.kind in "mMc":
+            raise TypeError
+        array = array.astype(float, copy=False)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be a number, not {value!r}.") from None
     if not limits.admit(array):

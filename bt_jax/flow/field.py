@@ -26,12 +26,14 @@ class Flow:
             of the superficial velocity.
         permeability: In m². Infinite for plug flow, NaN for velocities computed elsewhere.
         iterations: The iterations that the Stokes solve took.
+        sides: Those of the Stokes solve; None for velocities computed elsewhere.
     """
 
     medium: Medium
     velocities: tuple[np.ndarray, ...]
     permeability: float = np.nan
     iterations: int = 0
+    sides: str | None = None
 
     @classmethod
     def from_velocities(cls, medium: Medium, velocities: Sequence[ArrayLike]) -> Self:

@@ -13,7 +13,7 @@ from bt_jax.core.model import require_x64
 from bt_jax.flow.minres import Blocks
 from bt_jax.medium import Medium
 from bt_jax.numerics import Grid, Stencil
-from bt_jax.numerics.grid import take
+from bt_jax.runtime.fusion import take
 
 
 class Staggered(eqx.Module):
@@ -24,22 +24,26 @@ class Staggered(eqx.Module):
     components of a velocity, whichever it is in the image.
 
     Attributes:
-        layer: (size,), each cell's index along the flow.
+        layer: (size,), each cell's index along the flow; −1 for padding.
+        shape: That of the image, with the outlet's layer. An array, so no program depends on it.
     """
 
     grid: Grid
     layer: Array
+    shape: Array
 
     @classmethod
     def of(cls, medium: Medium) -> Self:
         require_x64()
         pores = np.moveaxis(medium.flowing, medium.axis, 0)
-        grid = Grid.of(np.concatenate([pores, pores[-1:]]))
-        return cls(grid, jax.device_put((np.asarray(grid.voxels) // pores[0].size).astype("int32")))
+        mask = np.concatenate([pores, pores[-1:]])
+        grid = Grid.of(mask)
+        layer = (np.asarray(grid.voxels) // pores[0].size).astype(np.int32)
+        return cls(grid, *jax.device_put((layer, np.array(mask.shape))))
 
     @property
-    def length(self) -> int:
-        return self.grid.shape[0] - 1
+    def length(self) -> Array:
+        return self.shape[0] - 1
 
     @property
     def inlet(self) -> Array:
@@ -85,7 +89,7 @@ class Staggered(eqx.Module):
     def gather(self, faces: Sequence[np.ndarray], axis: int) -> Blocks:
         """Velocities from the face arrays of an image with flow along `axis`."""
         along, *across = (np.moveaxis(faces[other], axis, 0) for other in _flow_first(axis))
-        _, width, depth = self.grid.shape
+        _, width, depth = self.shape.tolist()
         padded = [np.pad(part[:, :width, :depth], [(0, 1), (0, 0), (0, 0)]) for part in across]
         return jax.device_put(
             tuple(self.grid.gather(part).astype(float) for part in (along, *padded))
@@ -93,10 +97,11 @@ class Staggered(eqx.Module):
 
     def scatter(self, velocity: Blocks, axis: int) -> tuple[np.ndarray, ...]:
         """The inverse of `gather`."""
-        faces = {}
+        faces, voxels = {}, np.asarray(self.grid.voxels)
+        real = voxels >= 0
         for component, other in enumerate(_flow_first(axis)):
-            part = np.zeros(self.grid.shape)
-            part.put(np.asarray(self.grid.voxels), np.asarray(velocity[component]))
+            part = np.zeros(self.shape.tolist())
+            part.put(voxels[real], np.asarray(velocity[component])[real])
             if component:
                 part = np.pad(part[:-1], [(0, int(k == component)) for k in range(3)])
             faces[other] = np.moveaxis(part, 0, axis)

@@ -12,7 +12,7 @@ from bt_jax.flow.minres import Blocks, dot, minres, mix, multigrid, v_cycle
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
 from bt_jax.numerics import Stencil
-from bt_jax.numerics.grid import take
+from bt_jax.runtime.fusion import take
 
 SIDES = ("symmetric", "wall")
 
@@ -34,12 +34,13 @@ def solve_flow(
     check_tolerance(tolerance)
     if sides == "symmetric" and medium.flowing.all():
         plug = open_faces(medium.flowing, medium.axis)
-        return Flow(medium, tuple(f * float(k == medium.axis) for k, f in enumerate(plug)), np.inf)
+        velocities = tuple(f * float(k == medium.axis) for k, f in enumerate(plug))
+        return Flow(medium, velocities, np.inf, sides=sides)
 
     cells = Staggered.of(medium)
     velocity, permeability, iterations = _stokes(cells, sides == "wall", tolerance, max_iterations)
     velocities = scaled(cells.scatter(velocity, medium.axis), medium.axis)
-    return Flow(medium, velocities, permeability * medium.voxel_size**2, iterations)
+    return Flow(medium, velocities, permeability * medium.voxel_size**2, iterations, sides)
 
 
 def _stokes(
@@ -66,7 +67,8 @@ def _stokes(
     x = (*darcy.conserve(x[:3]), zero)
 
     # Of all divergence-free fields Stokes flow dissipates least, so this errs in second order.
-    box = cells.length * cells.grid.shape[1] * cells.grid.shape[2]
+    layers, width, depth = cells.shape.tolist()
+    box = (layers - 1) * width * depth
     return x[:3], dot(force, x) ** 2 / dot(x, apply(x)) / box, iterations
 
 
@@ -81,12 +83,13 @@ def _balance(cells: Staggered, rows: list[tuple[Array, Array]], x: Blocks) -> Bl
 def _viscosity(cells: Staggered, walls: Array) -> tuple[Blocks, list[tuple[Array, Array]]]:
     """For each component: its control volumes; the sink and weights of minus its Laplacian."""
     grid, rows = cells.grid, []
-    position = jnp.unravel_index(grid.voxels, grid.shape)
+    _, width, depth = cells.shape
+    position = cells.layer, grid.voxels // depth % width, grid.voxels % depth
     for component, (is_open, volume) in enumerate(zip(cells.is_open, cells.volumes, strict=True)):
         sink, weights = jnp.zeros(grid.size), []
         for direction in range(6):
             axis, upward = divmod(direction, 2)
-            last = grid.shape[axis] - 1 - (axis == 0 and component != 0)
+            last = cells.shape[axis] - 1 - (axis == 0 and component != 0)
             at_edge = position[axis] == upward * last
             free = at_edge & ((axis == 0) | ((axis != component) & ~walls))
             joined = grid.linked[direction] & take(is_open, grid.neighbours[direction])

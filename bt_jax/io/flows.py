@@ -20,7 +20,7 @@ def cached_flow(medium: Medium, sides: str, folder: Path | None) -> Flow:
     path = folder / f"{medium.digest}-{sides}-{solver}.npz"
     with suppress(InputError), reading(path, "flow"), np.load(path) as stored:
         faces = tuple(stored[f"arr_{axis}"] for axis in range(3))
-        return Flow(medium, faces, float(stored["permeability"]), int(stored["iterations"]))
+        return Flow(medium, faces, float(stored["permeability"]), int(stored["iterations"]), sides)
     flow = solve_flow(medium, sides=sides)
     with suppress(OSError), atomic(path) as draft:  # a full disk only costs the next command time
         np.savez(

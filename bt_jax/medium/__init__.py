@@ -3,6 +3,7 @@
 from bt_jax.medium.edits import add_buffers, block_crops, coarsen, coat, refine, split
 from bt_jax.medium.phases import Phase, Selection
 from bt_jax.medium.spheres import sphere_packing
+from bt_jax.medium.surfaces import surface_areas
 from bt_jax.medium.voxels import Medium
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "refine",
     "sphere_packing",
     "split",
+    "surface_areas",
 ]

@@ -15,11 +15,15 @@ from bt_jax.core.errors import InputError
 from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 
+_S, _O = 0, 1
+_LOT = 1e-4  # settles ties, by a seeded draw that favours no phase
+_MOST_ROUNDS = 30  # each cuts the volumes' errors severalfold
+
 
 def coarsen(medium: Medium, factor: int) -> Medium:
-    """Merge blocks of `factor` voxels a side into their most common phase.
+    """Merge blocks of `factor` voxels a side, so that each phase keeps its volume.
 
-    Ties are drawn by seeded lot, which favours no phase. Voxels past the last whole block go.
+    A phase gets the blocks that hold most of it. Voxels past the last whole block go.
     """
     factors = _factors(medium, factor)
     counts = np.array(medium.shape) // factors
@@ -27,15 +31,38 @@ def coarsen(medium: Medium, factor: int) -> Medium:
         raise InputError(f"A medium of shape {medium.shape} is too small to coarsen by {factor}.")
     whole = medium.phases[tuple(map(slice, counts * factors))]
     blocks = whole.reshape(np.column_stack([counts, factors]).ravel())
-    votes = np.array([(blocks == p.value).sum((1, 3, 5), dtype=np.float32) for p in Phase])
-    votes += np.random.default_rng(0).random(votes.shape, np.float32) / 2
-    return replace(medium, phases=votes.argmax(0), voxel_size=medium.voxel_size * factor)
+    phases = range(len(medium.phase_names))
+    shares = np.array([(blocks == p).mean((1, 3, 5), dtype=np.float32) for p in phases])
+    # Between equal blocks their neighbours decide, so that pores and coats stay in one piece.
+    around = ndimage.uniform_filter(shares, (1, 3, 3, 3)) / (2 * math.prod(factors))
+    return replace(
+        medium,
+        phases=_allotted(shares + around, shares.sum((1, 2, 3), dtype=float)),
+        voxel_size=medium.voxel_size * factor,
+        subdivision=max(medium.subdivision / factor, 1),
+    )
+
+
+def resample(medium: Medium, factor: int) -> Medium:
+    """The scan that voxels `factor` times finer might give: smooth walls, and the same volumes."""
+    factors, phases = _factors(medium, factor), range(len(medium.phase_names))
+    shares = [(medium.phases == p).astype(np.float32) for p in phases]
+    shares = [ndimage.gaussian_filter(s, _S) if _S else s for s in shares]
+    settings = {"order": _O, "mode": "reflect", "grid_mode": True}
+    finer = np.array([ndimage.zoom(share, factors, **settings) for share in shares])
+    volumes = np.array([medium.fraction(p) * finer[0].size for p in phases])
+    return replace(medium, phases=_allotted(finer, volumes), voxel_size=medium.voxel_size / factor)
 
 
 def refine(medium: Medium, factor: int) -> Medium:
     """Split each voxel into `factor` a side: the same geometry on a finer grid."""
     phases = np.kron(medium.phases, np.ones(_factors(medium, factor), np.uint8))
-    return replace(medium, phases=phases, voxel_size=medium.voxel_size / factor)
+    return replace(
+        medium,
+        phases=phases,
+        voxel_size=medium.voxel_size / factor,
+        subdivision=medium.subdivision * factor,
+    )
 
 
 def add_buffers(medium: Medium, inlet: int, outlet: int) -> Medium:
@@ -88,6 +115,22 @@ def block_crops(box: Sequence[slice], blocks: Sequence[int]) -> list[list[list[i
         for part, n, k in zip(box, shape, blocks, strict=True)
     ]
     return [list(crop) for crop in itertools.product(*spans)]
+
+
+def _allotted(scores: np.ndarray, volumes: np.ndarray) -> np.ndarray:
+    """Each voxel's phase: that of its best score, with handicaps that give each its volume."""
+    present = np.flatnonzero(volumes.round())
+    counts = np.diff(volumes[present].cumsum().round(), prepend=0).astype(int)
+    shape, scores = scores.shape[1:], scores[present].reshape(len(present), -1).astype(float)
+    scores += _LOT * np.random.default_rng(0).random(scores.shape)
+    for _ in range(_MOST_ROUNDS):
+        if np.array_equal(np.bincount(scores.argmax(0), minlength=len(counts)), counts):
+            break
+        for k, count in enumerate(np.clip(counts, 1, scores.shape[1] - 1)):
+            lead = scores[k] - np.delete(scores, k, axis=0).max(axis=0)
+            ranks = [-count - 1, -count]
+            scores[k] -= np.partition(lead, ranks)[ranks].mean()
+    return present[scores.argmax(0)].reshape(shape)
 
 
 def _factors(medium: Medium, factor: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""The three phases, and how an image's values are sorted into them."""
+"""The phases, and how an image's values are sorted into them."""
 
 import enum
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,12 @@ from bt_jax.core.errors import InputError, unknown
 Selection = float | Sequence[float] | Mapping[str, float]
 """Image values: one, a list, or a band such as `{"min": 0, "max": 89}` with its ends."""
 
+_MOST_MATERIALS = 254  # a voxel's phase is one byte
 _LISTED = 8  # values named in an error
 
 
 class Phase(enum.IntEnum):
-    """What fills a voxel."""
+    """What fills a voxel. Further porous materials are numbered from 3."""
 
     PORE = 0
     """Flow and diffusion."""
@@ -24,26 +25,41 @@ class Phase(enum.IntEnum):
     """Slow diffusion and reaction, without flow."""
 
 
-def segment(image: np.ndarray, selections: Mapping[Phase, Selection | None]) -> np.ndarray:
-    """The phase of each voxel. Exactly one phase must claim each value in the image."""
+def check_materials(names: Sequence[str]) -> None:
+    """Refuse porous materials whose names cannot start a parameter's. Washcoat comes first."""
+    if len(names) > _MOST_MATERIALS:
+        raise InputError(f"A medium may have {_MOST_MATERIALS} porous materials, not {len(names)}.")
+    if names and names[0] != "washcoat":
+        raise InputError(f"The first porous material, phase 2, is 'washcoat', not {names[0]!r}.")
+    for k, name in enumerate(names):
+        if not name.isidentifier() or name in ("pore", "inert", "surface", *names[:k]):
+            raise InputError(
+                f"A material cannot be called {name!r}. Use letters, digits and underscores, and "
+                "a name other than pore, inert, surface, washcoat or another material's."
+            )
+
+
+def segment(image: np.ndarray, selections: Mapping[str, Selection | None]) -> np.ndarray:
+    """Each voxel's place among the named phases. Exactly one phase must claim each value in the image."""
     phases = np.zeros(image.shape, np.uint8)
     claimed = np.zeros(image.shape, bool)
-    for phase, selection in selections.items():
+    for phase, (name, selection) in enumerate(selections.items()):
         if selection is None:
             continue
         mask = select(image, selection)
         if (twice := mask & claimed).any():
             raise InputError(
-                f"Both {phase.name.lower()} and another phase claim {_shares(image, twice)}. "
+                f"Both {name} and another phase claim {_shares(image, twice)}. "
                 "Give each value to one phase."
             )
         phases[mask] = phase
         claimed |= mask
     if not claimed.all():
+        *others, last = selections
         raise InputError(
             f"No phase claims {_shares(image, ~claimed)}. "
             f"The image holds {_shares(image, np.ones_like(claimed))}. Give every value to "
-            "pore, inert or washcoat, as a number, a list or a band with min and max."
+            f"{', '.join(others)} or {last}, as a number, a list or a band with min and max."
         )
     return phases
 

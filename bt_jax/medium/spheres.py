@@ -53,4 +53,4 @@ def sphere_packing(
         filled = (distance <= radius**2) & (phases[box] == Phase.PORE.value)
         phases[box][filled] = phase
         pores -= int(filled.sum())
-    return Medium(phases, voxel_size, axis)
+    return Medium(phases, voxel_size, axis, ("washcoat",) * (washcoat_share > 0))

@@ -1,8 +1,10 @@
 """A porous medium as a voxel image, and which of its voxels flow and solute can reach."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -10,23 +12,30 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.medium.phases import Phase, Selection, segment
+from bt_jax.medium.phases import Phase, Selection, check_materials, segment, select
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Medium:
-    """A three-phase voxel image. Voxels connect through their faces only.
+    """A voxel image of pores, inert solid and porous materials.
+
+    Voxels connect through their faces only.
 
     Attributes:
         phases: The `Phase` of each voxel, in the user's own axes. A 2D array gains a last axis
             of length 1.
         voxel_size: The edge of a voxel in metres.
         axis: The array axis along which the fluid flows, from index 0 upward.
+        materials: The names of the porous phases, from 2 up. The first is "washcoat", which
+            need not be named if some voxel holds it.
+        subdivision: How many voxels lie along the edge of one of the scan's, after `refine`.
     """
 
     phases: np.ndarray
     voxel_size: float
     axis: int = 0
+    materials: tuple[str, ...] = ()
+    subdivision: float = 1
 
     def __post_init__(self) -> None:
         phases = np.asarray(self.phases)
@@ -34,11 +43,17 @@ class Medium:
             raise InputError(f"A medium needs a 2D or 3D image, not shape {phases.shape}.")
         if self.axis not in range(phases.ndim):
             raise InputError(f"axis must be from 0 to {phases.ndim - 1}, not {self.axis!r}.")
-        if not 0 < self.voxel_size < np.inf:
-            raise InputError(f"voxel_size must be a positive length in m, not {self.voxel_size}.")
-        if not np.any([phases == phase.value for phase in Phase], axis=0).all():
+        if not (isinstance(self.voxel_size, Real) and 0 < self.voxel_size < np.inf):
             raise InputError(
-                "Phases must be 0 (pore), 1 (inert) or 2 (washcoat). "
+                f"voxel_size must be one positive length in m, not {self.voxel_size!r}: voxels "
+                "are cubes."
+            )
+        materials = tuple(self.materials) or ("washcoat",) * bool((phases == 2).any())
+        check_materials(materials)
+        object.__setattr__(self, "materials", materials)
+        if not select(phases, range(len(self.phase_names))).all():
+            raise InputError(
+                "Phases must be 0 (pore), 1 (inert), 2 (washcoat) or one of the `materials`. "
                 "For other values use `Medium.from_image`."
             )
         own = np.array(np.atleast_3d(phases), np.uint8, order="C")
@@ -55,11 +70,22 @@ class Medium:
         pore: Selection,
         inert: Selection | None = None,
         washcoat: Selection | None = None,
+        materials: Mapping[str, Selection] | None = None,
         axis: int = 0,
     ) -> Self:
-        """Sort a labelled or greyscale image into phases, which must claim each value once."""
-        selections = {Phase.PORE: pore, Phase.INERT: inert, Phase.WASHCOAT: washcoat}
-        return cls(segment(np.asarray(image), selections), voxel_size, axis)
+        """Sort a labelled or greyscale image into phases, which must claim each value once.
+
+        `materials` gives the values of more porous materials, by their names.
+        """
+        names = ("washcoat", *(materials or ())) if materials or washcoat is not None else ()
+        check_materials(names)
+        selections = {"pore": pore, "inert": inert, "washcoat": washcoat, **(materials or {})}
+        return cls(segment(np.asarray(image), selections), voxel_size, axis, names)
+
+    @property
+    def phase_names(self) -> tuple[str, ...]:
+        """The name of each phase, by its number."""
+        return "pore", "inert", "washcoat", *self.materials[1:]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,9 +97,9 @@ class Medium:
         """The length along the flow in metres."""
         return self.shape[self.axis] * self.voxel_size
 
-    def fraction(self, phase: Phase) -> float:
+    def fraction(self, phase: int) -> float:
         """The share of the volume that one phase fills."""
-        return float(np.mean(self.phases == phase.value))
+        return float(np.mean(self.phases == int(phase)))
 
     @property
     def porosity(self) -> float:
@@ -95,6 +121,12 @@ class Medium:
     def flowing(self) -> np.ndarray:
         """The mask of pores that join the inlet to the outlet. A blocked medium is an error."""
         if not self._spanning.any():
+            if _through(ndimage.label(self.phases != Phase.INERT.value)[0], self.axis).size:
+                raise InputError(
+                    f"The {' or '.join(self.materials)} blocks every path through the pores along "
+                    f"axis {self.axis}. Porous materials have no permeability here, so no fluid "
+                    "passes them. Check which values are pore, or use a thinner `coat`."
+                )
             axes = " or ".join(map(str, self.open_axes))
             remedy = (
                 f"There is a path along axis {axes}: set `axis` to that."
@@ -108,7 +140,7 @@ class Medium:
         return self._spanning
 
     def reachable(self, inlet: str = "flux") -> np.ndarray:
-        """The mask of pore and washcoat voxels that solute can reach.
+        """The mask of the pore and porous voxels that solute can reach.
 
         A "flux" inlet feeds the flowing pores only; a "fixed" one feeds the whole inlet face.
         """
@@ -121,7 +153,7 @@ class Medium:
     @cached_property
     def digest(self) -> str:
         """A hash of the phases, their shape, the voxel size and the axis."""
-        header = repr((self.shape, self.voxel_size, self.axis)).encode()
+        header = repr((self.shape, self.voxel_size, self.axis, *self.materials[1:])).encode()
         return hashlib.sha256(header + self.phases.tobytes()).hexdigest()[:16]
 
     @cached_property
@@ -130,7 +162,11 @@ class Medium:
         return _read_only(_members(labels, _through(labels, self.axis)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Medium) and self.digest == other.digest
+        return (
+            isinstance(other, Medium)
+            and self.digest == other.digest
+            and self.subdivision == other.subdivision
+        )
 
     def __hash__(self) -> int:
         return hash(self.digest)

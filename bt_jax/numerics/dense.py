@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.numerics.grid import stored
+from bt_jax.runtime.fusion import stored
 
 
 @jax.custom_jvp

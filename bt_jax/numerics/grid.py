@@ -1,35 +1,33 @@
 """Which voxels are unknowns, who their neighbours are, and how they merge into coarser grids.
 
 Only active voxels are stored, red squares of the 3D chessboard first. No cell has a neighbour of
-its own colour, on any level, so Gauss-Seidel updates a whole colour at once.
+its own colour, on any level, so Gauss-Seidel updates a whole colour at once. Each colour is padded
+to half of its level's size class, with cells that have no neighbours.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-COARSEST = 100
+from bt_jax.numerics.padding import rounded_up, size_class
+from bt_jax.runtime.fusion import take
+
+COARSEST = 128
 """A level with at most this many cells is solved directly."""
 
-
-def take(values: Array, index: Array) -> Array:
-    """`values[index]` for indices known to be valid, without the cost of guarding them."""
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def stored(x: Array) -> Array:
-    """`x`, written to memory before it is gathered from.
-
-    XLA otherwise recomputes it inside every gather, which makes a V-cycle seven times slower. On
-    the CPU it fuses across a bare barrier, but not across this update in place.
-    """
-    return lax.dynamic_update_slice_in_dim(x, lax.optimization_barrier(x[:1]), 0, axis=0)
+# Coarse levels have room for most porous media, so the finest level's class alone decides all
+# shapes. For the first level and for the others: how many times smaller than the one above it is,
+# and the places for a cell's neighbours and for its red children.
+_ROOM = ((6, 8, 4), (5, 12, 12))
+_MORE_ROOM = 1.5  # the step by which a level grows for media that coarsen more slowly
 
 
 class Coarsening(eqx.Module):
@@ -41,21 +39,19 @@ class Coarsening(eqx.Module):
         red_children: (count, coarse size), the red fine cells of each coarse cell, padded with
             the number of red cells.
         neighbours: (degree, coarse size), padded with the cell itself.
-        reds: The number of red coarse cells.
     """
 
     parent: Array
     slot: Array
     red_children: Array
     neighbours: Array
-    reds: int = eqx.field(static=True)
 
 
 class Grid(eqx.Module):
     """The active voxels of an image, as the cells of a graph.
 
     Attributes:
-        voxels: The flat index of each cell in the image.
+        voxels: The flat index of each cell in the image; −1 for padding.
         neighbours: (6, size), the cell in directions −0, +0, −1, +1, −2, +2, or the cell itself.
         coarsenings: The multigrid hierarchy, from fine to coarse.
     """
@@ -63,25 +59,23 @@ class Grid(eqx.Module):
     voxels: Array
     neighbours: Array
     coarsenings: tuple[Coarsening, ...]
-    shape: tuple[int, ...] = eqx.field(static=True)
-    reds: int = eqx.field(static=True)
 
     @classmethod
     def of(cls, mask: np.ndarray) -> Self:
         """The grid of the voxels where `mask` is true."""
         position = np.array(np.nonzero(mask), dtype=np.int32)
-        order, reds = _red_first(position)
-        position = position[:, order]
-        cells = np.arange(len(order), dtype=np.int32)
-        padded = np.full(np.add(mask.shape, 2), -1, dtype=np.int32)
-        centre = np.ravel_multi_index(tuple(position + 1), padded.shape)
-        padded.flat[centre] = cells
-        strides = np.array(padded.strides) // padded.itemsize
-        beside = np.stack([padded.ravel()[centre + sign * s] for s in strides for sign in (-1, 1)])
-        neighbours = np.where(beside < 0, cells, beside)
-        voxels = np.ravel_multi_index(tuple(position), mask.shape)
-        coarsenings = _coarsen(position, neighbours, reds)
-        return jax.device_put(cls(voxels, neighbours, coarsenings, mask.shape, reds))  # type: ignore[arg-type]
+        cells, size = _red_first(position, size_class)
+        framed = np.full(np.add(mask.shape, 2), -1, dtype=np.int32)
+        centre = np.ravel_multi_index(tuple(position + 1), framed.shape)
+        framed.flat[centre] = cells
+        strides = np.array(framed.strides) // framed.itemsize
+        beside = np.stack([framed.ravel()[centre + sign * s] for s in strides for sign in (-1, 1)])
+        neighbours = np.tile(np.arange(size, dtype=np.int32), (6, 1))
+        neighbours[:, cells] = np.where(beside < 0, cells, beside)
+        voxels = np.full(size, -1)
+        voxels[cells] = np.flatnonzero(mask)
+        coarsenings = _coarsen(position, cells, neighbours)
+        return jax.device_put(cls(voxels, neighbours, coarsenings))  # type: ignore[arg-type]
 
     @property
     def size(self) -> int:
@@ -97,66 +91,79 @@ class Grid(eqx.Module):
         back = jnp.stack([take(links[k ^ 1], self.neighbours[k]) for k in range(6)])
         return jnp.where(self.linked, back, 0)
 
-    def gather(self, volume: Any) -> Any:
-        """The cells' values in an array of the image's shape. NumPy stays NumPy."""
-        voxels = np.asarray(self.voxels) if isinstance(volume, np.ndarray) else self.voxels
-        return volume.reshape(-1)[voxels]
+    def gather(self, image: np.ndarray) -> np.ndarray:
+        """The cells' values in an image; 0 for padding."""
+        voxels = np.asarray(self.voxels)
+        return np.where(voxels < 0, np.zeros((), image.dtype), image.reshape(-1)[voxels])
 
-    def scatter(self, vector: Any, fill: float = 0.0) -> Array:
-        """(..., size) values laid out in the image, with `fill` in the other voxels."""
+    def scatter(self, vector: Any, shape: tuple[int, ...], fill: float = 0.0) -> Array:
+        """(..., size) values laid out in an image, with `fill` in the other voxels."""
         leading = vector.shape[:-1]
-        flat = jnp.full((*leading, np.prod(self.shape)), fill, dtype=vector.dtype)
-        return (
-            flat.at[..., self.voxels].set(vector, unique_indices=True).reshape(leading + self.shape)
-        )
+        flat = jnp.full((*leading, math.prod(shape)), fill, dtype=vector.dtype)
+        flat = flat.at[..., self.voxels].set(vector, mode="drop", wrap_negative_indices=False)
+        return flat.reshape(leading + shape)
 
 
-def _red_first(position: np.ndarray) -> tuple[np.ndarray, int]:
+def _red_first(position: np.ndarray, room: Callable[[int], int]) -> tuple[np.ndarray, int]:
+    """Each cell's number, and the level's size with the `room` that either colour gets."""
     black = (position.sum(axis=0) & 1).astype(bool)
-    return np.argsort(black, kind="stable"), int((~black).sum())
+    half = room(max(black.sum(), (~black).sum()))
+    cells = np.where(black, half + black.cumsum(), (~black).cumsum()) - 1
+    return cells.astype(np.int32), 2 * half
 
 
-def _coarsen(position: np.ndarray, neighbours: np.ndarray, reds: int) -> tuple[Coarsening, ...]:
+def _coarsen(
+    position: np.ndarray, cells: np.ndarray, neighbours: np.ndarray, depth: int = 0
+) -> tuple[Coarsening, ...]:
     """Merge connected cells only: pores on the two sides of a thin wall stay apart."""
     size = neighbours.shape[1]
     if size <= COARSEST or not position.any():
         return ()
+    reds, (shrink, degree, brood) = size // 2, _ROOM[min(depth, 1)]
     block = position >> 1
-    block_id = np.ravel_multi_index(tuple(block), tuple(block.max(axis=1) + 1)).astype(np.int32)
+    block_id = np.full(size, -1, dtype=np.int32)
+    block_id[cells] = np.ravel_multi_index(tuple(block), tuple(block.max(axis=1) + 1))
     inside = block_id[neighbours] == block_id
     link, cell = np.nonzero(inside[:, :reds])
     joins = coo_array((np.ones(len(cell)), (cell, neighbours[link, cell])), shape=(size, size))
-    coarse_size, label = connected_components(joins, directed=False)
+    clusters, label = connected_components(joins, directed=False)
+
+    def room(count: int) -> int:
+        steps = max(math.ceil(math.log(count * shrink / reds, _MORE_ROOM)), 0)
+        return max(rounded_up(math.ceil(reds / shrink * _MORE_ROOM**steps), 8), COARSEST // 4)
 
     # Number the coarse cells in the image's order within each colour, to keep reads local.
-    member = np.empty(coarse_size, dtype=np.int32)
-    member[label] = np.arange(size)
-    member = member[np.argsort(block_id[member], kind="stable")]
-    order, coarse_reds = _red_first(block[:, member])
-    member = member[order]
-    parent = np.argsort(label[member]).astype(np.int32)[label]
+    member = np.full(clusters, -1)
+    member[label[cells]] = np.arange(len(cells))
+    member = member[member >= 0]
+    member = member[np.argsort(block_id[cells[member]], kind="stable")]
+    coarse_cells, coarse_size = _red_first(block[:, member], room)
+    number = np.zeros(clusters, dtype=np.int32)
+    number[label[cells[member]]] = coarse_cells
+    parent = number[label]
 
     source = np.broadcast_to(parent, inside.shape)[~inside].astype(np.int64)
     pairs, pair_of_link = np.unique(
         source * coarse_size + parent[neighbours[~inside]], return_inverse=True
     )
     source, target = np.divmod(pairs, coarse_size)
-    coarse_neighbours, place = _table(source, target, np.arange(coarse_size))
+    coarse_neighbours, place = _table(source, target, np.arange(coarse_size), degree)
     slot = np.full(inside.shape, coarse_neighbours.size, dtype=np.int32)
     slot[~inside] = place[pair_of_link]
 
-    children = np.argsort(parent[:reds], kind="stable")
-    red_children, _ = _table(parent[children], children, np.full(coarse_size, reds))
-    step = Coarsening(parent, slot, red_children, coarse_neighbours, coarse_reds)  # type: ignore[arg-type]
-    return (step, *_coarsen(block[:, member], coarse_neighbours, coarse_reds))
+    children = cells[cells < reds]
+    children = children[np.argsort(parent[children], kind="stable")]
+    red_children, _ = _table(parent[children], children, np.full(coarse_size, reds), brood)
+    step = Coarsening(parent, slot, red_children, coarse_neighbours)  # type: ignore[arg-type]
+    return (step, *_coarsen(block[:, member], coarse_cells, coarse_neighbours, depth + 1))
 
 
 def _table(
-    column: np.ndarray, entry: np.ndarray, padding: np.ndarray
+    column: np.ndarray, entry: np.ndarray, padding: np.ndarray, rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Stack entries under their sorted columns. Also gives each entry's flat place."""
+    """Stack entries under their sorted columns, in at least `rows`. Also each one's flat place."""
     counts = np.bincount(column, minlength=len(padding))
     row = np.arange(len(column)) - (counts.cumsum() - counts)[column]
-    table = np.tile(padding.astype(np.int32), (max(counts.max(), 1), 1))
+    table = np.tile(padding.astype(np.int32), (max(rounded_up(counts.max(), 4), rows), 1))
     table[row, column] = entry
     return table, row * len(padding) + column

@@ -1,16 +1,14 @@
-"""The linear solve: preconditioned BiCGStab, checked, and differentiable in both directions."""
+"""Preconditioned BiCGStab (van der Vorst 1992), and the check of its result."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.numerics.lanes import lane_by_lane
-from bt_jax.numerics.multigrid import Multigrid
-from bt_jax.numerics.stencil import Stencil
+from bt_jax.runtime.lanes import lane_by_lane
 
-Linear = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
 
 
 class Report(NamedTuple):
@@ -32,7 +30,7 @@ class _State(NamedTuple):
 
 
 def bicgstab(
-    apply: Linear, precondition: Linear, rhs: Array, tolerance: float | Array, max_cycles: int
+    apply: LinearMap, precondition: LinearMap, rhs: Array, tolerance: float | Array, max_cycles: int
 ) -> tuple[Array, Report]:
     """Iterate from zero until the residual has fallen by `tolerance`, or `max_cycles` are spent.
 
@@ -73,35 +71,13 @@ def bicgstab(
     return scale * end.x, Report(end.cycles, norm(unit - apply(end.x)))
 
 
-def solve(
-    stencil: Stencil,
-    rhs: Array,
-    *,
-    tolerance: float | Array,
-    multigrid: Multigrid | None = None,
-    max_cycles: int = 2000,
-) -> tuple[Array, Report]:
-    """x with ‖rhs − stencil @ x‖ ≤ tolerance ‖rhs‖, or NaN. Derivatives are solves of their own."""
-    cycle = Multigrid.of(stencil) if multigrid is None else multigrid
-    tolerance = lax.stop_gradient(tolerance)
-
-    # JAX would transpose the gathers into scatters, which are many times slower.
-    transposed = lax.stop_gradient(stencil).T
-    return lax.custom_linear_solve(
-        stencil.__matmul__,
-        rhs,
-        solve=lambda _, b: _checked(stencil, cycle, b, tolerance, max_cycles),
-        transpose_solve=lambda _, b: _checked(transposed, cycle.T, b, tolerance, max_cycles),
-        has_aux=True,
-    )
-
-
 @lane_by_lane
-def _checked(
-    stencil: Stencil, cycle: Multigrid, rhs: Array, tolerance: float | Array, max_cycles: int
+def checked(
+    matrix: Any, precondition: LinearMap, rhs: Array, tolerance: float | Array, max_cycles: int
 ) -> tuple[Array, Report]:
+    """x with ‖rhs − matrix @ x‖ ≤ tolerance ‖rhs‖, or NaN. Both operators must be pytrees."""
     # Aiming a little lower leaves room for the drift of the recurrence from the true residual.
-    x, report = bicgstab(stencil.__matmul__, cycle, rhs, 0.9 * tolerance, max_cycles)
+    x, report = bicgstab(matrix.__matmul__, precondition, rhs, 0.9 * tolerance, max_cycles)
     return x * jnp.where(report.residual <= tolerance, 1.0, jnp.nan), report
 
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.numerics import dense
-from bt_jax.numerics.grid import COARSEST, Coarsening, stored, take
+from bt_jax.numerics.grid import COARSEST, Coarsening
 from bt_jax.numerics.stencil import Stencil
+from bt_jax.runtime.fusion import stored, take
 
 COARSE_DIFFUSION = 0.72
 """Summing diffusive links over a block overstates them twofold. This undoes as much of that as
@@ -35,9 +36,8 @@ class _Level(eqx.Module):
     black: _Links
 
     @classmethod
-    def of(
-        cls, step: Coarsening, neighbours: Array, reds: int, weights: Array, coupling: Array
-    ) -> "_Level":
+    def of(cls, step: Coarsening, neighbours: Array, weights: Array, coupling: Array) -> "_Level":
+        reds = neighbours.shape[1] // 2
         # Missing neighbours have no weight, so they may point at any cell of the other colour.
         red = _Links(jnp.maximum(neighbours[:, :reds] - reds, 0), weights[:, :reds])
         black = _Links(jnp.minimum(neighbours[:, reds:], reds - 1), weights[:, reds:])
@@ -64,13 +64,13 @@ class Multigrid(eqx.Module):
         # Split each link into diffusion and upwind convection, with no negative part.
         diffusion = jnp.maximum(jnp.minimum(weights, back), 0)
         inflow, outflow = jnp.maximum(weights - back, 0), jnp.maximum(back - weights, 0)
-        neighbours, reds = grid.neighbours, grid.reds
+        neighbours = grid.neighbours
         levels, transposed = [], []
         for step in grid.coarsenings:
             coupling = jnp.asarray(sum(diffusion + inflow))
-            levels.append(_Level.of(step, neighbours, reds, diffusion + inflow, coupling))
-            transposed.append(_Level.of(step, neighbours, reds, diffusion + outflow, coupling))
-            neighbours, reds = step.neighbours, step.reds
+            levels.append(_Level.of(step, neighbours, diffusion + inflow, coupling))
+            transposed.append(_Level.of(step, neighbours, diffusion + outflow, coupling))
+            neighbours = step.neighbours
             diffusion = COARSE_DIFFUSION * _merged(diffusion, step)
             inflow, outflow = _merged(inflow, step), _merged(outflow, step)
         coarsest = neighbours, (diffusion + inflow).astype(float)

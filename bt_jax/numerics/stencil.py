@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.numerics.grid import Grid, take
+from bt_jax.numerics.grid import Grid
+from bt_jax.runtime.fusion import take
 
 
 class Stencil(eqx.Module):

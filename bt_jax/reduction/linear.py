@@ -1,65 +1,46 @@
-"""A linear rate's curves over whole ranges of parameters, from one basis.
-
-The operator is a weighted sum of a few terms, so each is projected once and a curve then costs no
-solve on the grid. The basis grows greedily. Each round solves in full at a point that the basis
-has not seen, and takes in that solution only if the reduced curve there misses the tolerance.
-"""
+"""The reductor for linear rates: a Galerkin projection on fields and adjoints, exact in time."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bt_jax.chemistry.reactions import Reaction
 from bt_jax.core.feed import Feed
-from bt_jax.core.model import Model, Progress
-from bt_jax.core.parameters import Ranges
 from bt_jax.core.solution import Solution, Status, distance
-from bt_jax.reduction.base import (
-    CHECKS,
-    ReducedModel,
-    has_room,
-    trial_points,
-    weights_in_seconds,
-)
+from bt_jax.numerics.padding import rounded_up
+from bt_jax.reduction.greedy import Reductor
+from bt_jax.reduction.model import Approximation
 from bt_jax.runtime.compiling import jit, shelved
-from bt_jax.solvers.projection.growth import (
-    TIGHTEST,
-    capacity_for,
-    doubtful_moment,
-    grow,
-    overshoots,
-    step_responses,
-)
-from bt_jax.solvers.projection.solution import linear_problem
+from bt_jax.solvers.equations import TIGHTEST, Equations, Operator, overshoots
+from bt_jax.solvers.projection.growth import capacity_for, doubtful_moment, grow, step_responses
+from bt_jax.solvers.projection.solver import linear_problem
 from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, combine
-from bt_jax.transport.physics import Physics
-
-if TYPE_CHECKING:
-    from bt_jax.transport.pore import PoreModel
 
 _SNAPSHOTS = 24
-_BYTES_A_CELL = 3000  # besides the shared basis and that of a solve
+_BYTES_AN_UNKNOWN = 3000  # besides the shared basis and that of a solve
+_AIM = 1 / 30  # of the tolerance, at a solved point: the coarse basis must meet a third of it
+_COARSE = 0.85  # of the basis
+_BLOCK = 32  # sizes are padded to multiples of this, so that few shapes are compiled
 
 
-class ReducedLinearModel(ReducedModel):
-    """The projected terms, and the `mixing` of the operator's weights into theirs."""
+class ProjectedTerms(Approximation):
+    """The terms' projections, stacked."""
 
     terms: Projected
-    mixing: Array
+    tolerance: Array
 
-    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        projected = _assemble(self.terms, self.mixing @ weights_in_seconds(parameters, self.length))
-        curve, imbalance = projected.curve(self.feed, times)
-        rings = overshoots(curve, self.feed, self.tolerance)
-        status = jnp.where(rings, Status.OVERSHOOT, Status.OK)
-        counts = {
-            "basis": jnp.count_nonzero(jnp.diag(projected.mass)),
-            "full_solves": self.full_solves,
-        }
-        return Solution(curve, status, self.error, counts, imbalance)
+    def solve(
+        self, weights: Array, parameters: dict[str, Array], feed: Feed, times: Array
+    ) -> Solution:
+        projected = _assemble(self.terms, weights)
+        curve, imbalance = projected.curve(feed, times)
+        status = jnp.where(overshoots(curve, feed, self.tolerance), Status.OVERSHOOT, Status.OK)
+        counts = {"basis": jnp.count_nonzero(jnp.diag(projected.mass))}
+        return Solution(curve, status, _AIM * self.tolerance, counts, imbalance)
 
 
 class _Library(NamedTuple):
@@ -69,82 +50,61 @@ class _Library(NamedTuple):
     terms: Projected
 
 
-def reduce_linear(
-    model: "PoreModel", ranges: Ranges, times: Array, max_solves: int, progress: Progress
-) -> Model:
-    """A reduced `model` that meets its tolerance; or `model`, if `max_solves` do not get there."""
-    physics, feed, tolerance = model.physics, model.feed, float(model.tolerance)
-    cells = physics.domain.grid.size
-    if not has_room(cells, _BYTES_A_CELL + 8 * capacity_for(cells)):
-        return model
-    points = [
-        model.admit(point, times)[0] for point in trial_points(ranges, max(36, 16 * len(ranges)))
-    ]
-    weights = np.array([weights_in_seconds(point, physics.length) for point in points])
-    term_rows, mixing = _independent_terms(weights)
-    coefficients = weights @ mixing.T
-    terms = _terms(physics, model.parameters, jnp.asarray(term_rows))
-    library = _start(terms, capacity_for(cells))
+class LinearReductor(Reductor):
+    """Adds to the basis what it lacks of a full solution, until its curve there is right."""
 
-    def trimmed() -> Projected:
-        size = min(-(-int(library.basis.size) // 32) * 32, len(library.basis.vectors))
-        return jax.vmap(lambda term: term.leading(size))(library.terms)
+    def bytes_needed(self, cells: int, unknowns: int) -> float:
+        return unknowns * (_BYTES_AN_UNKNOWN + 8 * capacity_for(cells))
 
-    def miss(index: int, exact: Array) -> float:
-        return float(distance(exact, _curve(trimmed(), coefficients[index], feed, times)))
+    def start(self, terms: list[Operator]) -> None:
+        self.terms = tuple(_linear(term, self.equations.reactions) for term in terms)
+        self.library = _start(self.terms, capacity_for(terms[0].transport.cells))
+        self.seen: list[np.ndarray] = []  # the snapshots' coordinates
 
-    tight = np.asarray(max(tolerance / 12, TIGHTEST))
-    curves = np.zeros((len(points), len(times)))
-    unseen = list(range(len(points)))
-    passed: list[float] = []
-    for solves in range(1, min(max_solves, len(points)) + 1):
-        # Try the most doubtful points first, then some from anywhere.
-        index = unseen.pop(0 if len(passed) < CHECKS - 2 else len(unseen) // 2)
-        exact, sound, snapshots = _solve(physics, points[index], feed, times, tight, curves[index])
-        progress("Building a reduced model", solves, solves + CHECKS - len(passed))
-        if not sound:
-            break
-        if (error := miss(index, exact)) <= tolerance / 3:
-            passed.append(error)
-            if len(passed) < CHECKS:
-                continue
-            progress("Building a reduced model", solves, solves)
-            own = {"terms": trimmed(), "mixing": jnp.asarray(mixing)}
-            return ReducedLinearModel.of(model, ranges, times, **own).checked(passed, solves)
-        passed = []
-        for pair in _missing_modes(library.basis, snapshots):
-            if library.basis.size == len(library.basis.vectors):
-                return model
-            library = _extended(terms, library, pair)
-            if miss(index, exact) <= tolerance / 8:
+    def solve(self, parameters: dict[str, Array], weights: np.ndarray) -> tuple[Array, Array]:
+        tight = np.asarray(max(_AIM * self.tolerance, TIGHTEST))
+        guess = self._curve(weights) if self.seen else jnp.zeros_like(self.times)
+        return _solve(self.equations, parameters, self.feed, self.times, tight, guess)
+
+    def learn(
+        self, parameters: dict[str, Array], weights: np.ndarray, curve: Array, snapshots: Array
+    ) -> bool:
+        capacity = len(self.library.basis.vectors)
+        for added, pair in enumerate(_missing_modes(self.library.basis, snapshots)):
+            close = added and distance(curve, self._curve(weights)) <= _AIM * self.tolerance
+            if close or self.library.basis.size == capacity:
                 break
-        # Where the new vectors changed the curve most, it is most in doubt.
-        projected, before = trimmed(), curves.copy()
-        for k in unseen:
-            curves[k] = _curve(projected, coefficients[k], feed, times)
-        doubt = np.nan_to_num(distance(*jax.device_put((curves, before))), nan=np.inf)
-        unseen.sort(key=lambda k: -doubt[k])
-    return model
+            self.library = _extended(self.terms, self.library, pair)
+        self.seen.append(np.asarray(_coordinates(self.library.basis, snapshots)))
+        return int(self.library.basis.size) < capacity
 
+    def approximations(self) -> tuple[Approximation, Approximation]:
+        """The coarse basis is the uniform field and the leading POD modes of all snapshots."""
+        fine, size = jax.device_get(self._trimmed()), int(self.library.basis.size)
+        kept = int(_COARSE * (size - 2))
+        modes = np.linalg.svd(np.vstack(self.seen)[:, 2:size], full_matrices=False)[2][:kept]
+        rows = np.zeros(fine.mass.shape[1:])
+        rows[0, 0], rows[1 : 1 + len(modes), 2:size] = 1, modes
+        coarse = fine._replace(
+            mass=rows @ fine.mass @ rows.T,
+            stiffness=rows @ fine.stiffness @ rows.T,
+            readouts=fine.readouts @ rows.T,
+        )
+        tolerance = self.steps.tolerance
+        return jax.device_put((ProjectedTerms(fine, tolerance), ProjectedTerms(coarse, tolerance)))
 
-def _independent_terms(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Merge terms whose weights keep their ratio: `weights = (weights @ mixing.T) @ rows`."""
-    scale = weights.max(axis=0)
-    shapes = np.divide(weights, scale, out=np.zeros_like(weights), where=scale > 0)
-    leader = (
-        np.isclose(shapes[:, :, None], shapes[:, None, :], rtol=1e-12, atol=0)
-        .all(axis=0)
-        .argmax(axis=0)
-    )
-    leaders = np.unique(leader[scale > 0])
-    return (leader == leaders[:, None]) * scale, np.eye(len(scale))[leaders] / scale[leaders, None]
+    def _trimmed(self) -> Projected:
+        basis = self.library.basis
+        size = min(rounded_up(int(basis.size), _BLOCK), len(basis.vectors))
+        return jax.vmap(lambda term: term.leading(size))(self.library.terms)
+
+    def _curve(self, weights: np.ndarray) -> Array:
+        return _curve(self._trimmed(), weights, self.feed, self.times)
 
 
 @jit
-def _terms(physics: Physics, parameters: dict[str, Array], rows: Array) -> tuple[Linear, ...]:
-    if not parameters["activity"].ndim:
-        parameters = parameters | {"activity": jnp.ones(())}
-    return tuple(Linear.of(physics.operator(parameters, row)) for row in rows)
+def _linear(term: Operator, reactions: tuple[Reaction, ...]) -> Linear:
+    return Linear.of(term, reactions)
 
 
 def _assemble(terms: Projected, coefficients: Array) -> Projected:
@@ -162,7 +122,7 @@ def _curve(terms: Projected, coefficients: Array, feed: Feed, times: Array) -> A
 @jit
 def _start(terms: tuple[Linear, ...], capacity: int) -> _Library:
     parts = [Projected.uniform(term, capacity) for term in terms]
-    basis = Basis.uniform(len(terms[0].capacity), capacity)
+    basis = Basis.uniform(terms[0].volume, capacity)
     return _Library(basis, jax.tree.map(lambda *each: jnp.stack(each), *parts))
 
 
@@ -178,19 +138,19 @@ def _extended(terms: tuple[Linear, ...], library: _Library, pair: Array) -> _Lib
 
 @shelved
 def _solve(
-    physics: Physics,
+    equations: Equations,
     parameters: dict[str, Array],
     feed: Feed,
     times: Array,
     tolerance: Array,
     guess: Array,
-) -> tuple[Array, Array, Array]:
-    """The full curve, whether it is sound, and (2, count, cells) fields and adjoints.
+) -> tuple[Array, Array]:
+    """The full curve, NaN unless it is sound, and (2, count, nodes) fields and adjoints of norm 1.
 
     They are taken mostly at the times where the reduced model's `guess` misses.
     """
     basis, projected, curve, _, error, _ = grow(
-        linear_problem(physics, parameters), feed, times, tolerance
+        linear_problem(equations, parameters), feed, times, tolerance
     )
 
     def read(p: Projected) -> Array:
@@ -204,7 +164,14 @@ def _solve(
 
     states = projected.sized(basis.size, read)
     sound = (error <= tolerance) & ~overshoots(curve, feed, tolerance)
-    return curve, sound, lax.map(basis.fields, states.swapaxes(0, 1))
+    snapshots = lax.map(basis.fields, states.swapaxes(0, 1))
+    norms = jnp.linalg.norm(snapshots, axis=2, keepdims=True)
+    return jnp.where(sound, curve, jnp.nan), snapshots / (norms + 1e-300)
+
+
+@jit
+def _coordinates(basis: Basis, snapshots: Array) -> Array:
+    return snapshots.reshape(-1, snapshots.shape[-1]) @ basis.vectors.T
 
 
 @jit
@@ -212,7 +179,6 @@ def _missing_modes(basis: Basis, snapshots: Array) -> Array:
     """What the basis lacks, as pairs of a field's and an adjoint's mode, largest first."""
 
     def modes(fields: Array) -> Array:
-        fields /= jnp.linalg.norm(fields, axis=1, keepdims=True) + 1e-300
         lacking = fields - basis.fields(basis.coordinates(fields))
         found = jnp.linalg.eigh(lacking @ lacking.T)[1].T[::-1] @ lacking
         return found / (abs(found).max(axis=1, keepdims=True) + 1e-300)

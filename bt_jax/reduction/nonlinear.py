@@ -1,137 +1,74 @@
-"""Any rate's curves over whole ranges of parameters, from the fields of a few full solves.
+"""The reductor for any rates: the proper orthogonal decomposition (POD) of full solutions."""
 
-The basis is the proper orthogonal decomposition of those fields. As for a linear rate, each round
-solves in full at an unseen point, and learns from it only if the reduced curve there misses.
-"""
+from dataclasses import replace
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
 
-from bt_jax.chemistry.rates import Rate
 from bt_jax.core.feed import Feed
-from bt_jax.core.model import Model, Progress
-from bt_jax.core.parameters import Ranges
-from bt_jax.core.solution import SMALLEST_CURVE, Solution, Status, distance
-from bt_jax.reduction.base import (
-    CHECKS,
-    ReducedModel,
-    has_room,
-    trial_points,
-    weights_in_seconds,
-)
-from bt_jax.reduction.hyper import Galerkin, ReducedSystem, Views, project
+from bt_jax.core.solution import SMALLEST_CURVE, Status, distance
+from bt_jax.reduction.greedy import Reductor
+from bt_jax.reduction.hyper import SampledTerms, project
+from bt_jax.reduction.model import Approximation
 from bt_jax.runtime.compiling import jit
-from bt_jax.runtime.threads import side_by_side
-from bt_jax.solvers.operator import Operator
-from bt_jax.solvers.stepping.stepper import march, step_tolerance
-from bt_jax.transport.physics import Physics, Weights
+from bt_jax.solvers.equations import Kinetics, Operator
 
-if TYPE_CHECKING:
-    from bt_jax.transport.pore import PoreModel
-
-_BYTES_A_CELL = 10_000  # with a full basis
+_BYTES_AN_UNKNOWN = 10_000  # with a full basis
 _MAX_MODES = 256
 _SNAPSHOTS = 40
+_SOLVER = 1 / 3  # of the tolerance, for the time steps of full and reduced solves
+_AIM = 1 / 4  # of the tolerance, for the coarse basis at a solved point
+_FINER = 6.0  # the fine basis keeps singular values this many times smaller
+_TRIES = 4  # each lowers the cut by `_FINER`
 
 
-class ReducedNonlinearModel(ReducedModel):
-    """The projected terms, which the time-stepper advances."""
+class NonlinearReductor(Reductor):
+    """Keeps the modes of the fields and of the rates above a cut, which it lowers as needed."""
 
-    terms: Galerkin
-    views: Views
-    rate: Rate = eqx.field(static=True)
-    max_steps: int = eqx.field(static=True)
+    def bytes_needed(self, cells: int, unknowns: int) -> float:
+        return unknowns * _BYTES_AN_UNKNOWN
 
-    def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        weights = weights_in_seconds(parameters, self.length)
-        matrices = jax.tree.map(lambda term: jnp.tensordot(weights, term, axes=1), self.terms)
-        local = step_tolerance(self.tolerance / 2)
-        system = ReducedSystem(local, matrices, self.views, parameters, self.rate)
-        end, _ = march(system, jnp.zeros_like(matrices.source), self.feed, times, self.max_steps)
-        counts = {
-            "basis": jnp.count_nonzero(jnp.diag(matrices.mass)),
-            "full_solves": self.full_solves,
-            "steps": end.counts["steps"],
-        }
-        return Solution(end.curve, end.status, self.error, counts)
+    def start(self, terms: list[Operator]) -> None:
+        self.terms, self.cut = terms, self.tolerance
+        self.steps = replace(self.steps, tolerance=_SOLVER * self.steps.tolerance)
+        self.reacting = np.asarray(self.equations.reacting)
+        self.instants = jnp.asarray(_instants(self.feed, np.asarray(self.times)))
+        sizes = terms[0].capacity.size, len(self.reacting)
+        self.fields, self.rates = (_Modes(size, self.tolerance / 1000) for size in sizes)
 
+    def solve(self, parameters: dict[str, Array], weights: np.ndarray) -> tuple[Array, Array]:
+        problem = self.equations, parameters, self.feed, self.times, self.instants
+        solution, snapshots = self.steps.with_states(*problem)
+        return solution.curve, snapshots
 
-def reduce_nonlinear(
-    model: "PoreModel", ranges: Ranges, times: Array, max_solves: int, progress: Progress
-) -> Model:
-    """A reduced `model` that meets its tolerance; or `model`, if `max_solves` do not get there."""
-    physics, tolerance = model.physics, float(model.tolerance)
-    reacting = np.flatnonzero(np.asarray(physics.washcoat))
-    if not (
-        has_room(physics.domain.grid.size, _BYTES_A_CELL) and len(reacting) and times.max() > 0
-    ):
-        return model
-    exact_model = model.with_tolerance(tolerance / 3)
-    uniform = not model.parameters["activity"].ndim  # then it is in the weights
-    unit = model.parameters | ({"activity": jnp.ones(())} if uniform else {})
-    terms = [_operator(physics, unit, row) for row in jnp.eye(len(Weights._fields))]
-    moments = jnp.asarray(_moments(model.feed, np.asarray(times)))
-
-    def built(basis: np.ndarray, rate_modes: np.ndarray) -> ReducedNonlinearModel:
-        projected, views = project(terms, basis, reacting, rate_modes)
-        settings = {"rate": model.rate, "max_steps": model.max_steps}
-        return ReducedNonlinearModel.of(
-            model, ranges, times, terms=projected, views=views, **settings
-        )
-
-    def miss(reduced: Model, point: dict[str, float], exact: Array) -> float:
-        curve = reduced.solve(point, times, throw=False).curve
-        return float(np.nan_to_num(distance(exact, curve), nan=np.inf))
-
-    def in_full(point: dict[str, float]) -> tuple[dict[str, float], Solution, Array]:
-        solution, snapshots = exact_model.stepped(model.admit(point, times)[0], times, moments)
-        return point, solution, snapshots
-
-    def solved() -> Iterator[tuple[dict[str, float], Solution, Array]]:
-        """Side by side, as many at a time as are sure to be needed."""
-        waiting = _in_turn(ranges)[:max_solves]
-        while waiting:
-            count = max(1, CHECKS - len(passed))
-            yield from side_by_side(in_full, waiting[:count], model.at_once)
-            waiting = waiting[count:]
-
-    fields, rates = (_Modes(n, tolerance / 1000) for n in (physics.domain.grid.size, len(reacting)))
-    passed: list[float] = []
-    reduced, cut = None, tolerance
-    for solves, (point, solution, snapshots) in enumerate(solved(), start=1):
-        progress("Building a reduced model", solves, solves + max(1, CHECKS - len(passed)))
-        if solution.status != Status.OK:
-            break
-        if reduced and (error := miss(reduced, point, solution.curve)) <= tolerance / 2:
-            passed.append(error)
-            if len(passed) < CHECKS or solves <= 2 ** len(ranges) + 1:  # every corner, and inside
-                continue
-            progress("Building a reduced model", solves, solves)
-            return reduced.checked(passed, solves)
-        passed = []
+    def learn(
+        self, parameters: dict[str, Array], weights: np.ndarray, curve: Array, snapshots: Array
+    ) -> bool:
         # A field's errors matter in proportion to the curve.
-        size = max(float(jnp.sqrt(jnp.mean(solution.curve**2))), SMALLEST_CURVE)
-        fields.add(np.asarray(snapshots) / size)
-        reacted = model.rate(abs(snapshots[:, reacting]), model.admit(point, times)[0])
-        rates.add(np.asarray(reacted) / size)
-        for _ in range(4):
-            basis = fields.above(cut)
-            if len(basis) > _MAX_MODES:
-                return model
-            reduced = built(basis, rates.above(cut))
-            if miss(reduced, point, solution.curve) <= tolerance / 4:
-                break
-            cut /= 4
-        else:  # as where the limiter acts, which the projection leaves out
-            return model
-    return model
+        size = max(float(np.sqrt(np.mean(np.square(curve)))), SMALLEST_CURVE)
+        self.fields.add(np.asarray(snapshots) / size)
+        kinetics = Kinetics(self.equations.reactions, parameters, SMALLEST_CURVE * self.tolerance)
+        self.rates.add(np.asarray(_rates(kinetics, snapshots, self.reacting)) / size)
+        numbers = {name: value for name, value in parameters.items() if not value.ndim}
+        for _ in range(_TRIES):
+            self.coarse = self._above(self.cut)
+            found = _curve(self.coarse, weights, numbers, self.feed, self.times)
+            if len(self.fields.above(self.cut / _FINER)) > _MAX_MODES:
+                return False
+            if distance(curve, found) <= _AIM * self.tolerance:
+                return True
+            self.cut /= _FINER
+        return False
+
+    def approximations(self) -> tuple[Approximation, Approximation]:
+        return self._above(self.cut / _FINER), self.coarse
+
+    def _above(self, cut: float) -> SampledTerms:
+        modes = self.fields.above(cut)[:_MAX_MODES], self.rates.above(cut)
+        return project(self.terms, self.equations.reactions, self.reacting, *modes, self.steps)
 
 
 class _Modes:
@@ -157,14 +94,7 @@ class _Modes:
         return self.vectors[: max(1, (self.values > rms * self.vectors.shape[1] ** 0.5).sum())]
 
 
-def _in_turn(ranges: Ranges) -> list[dict[str, float]]:
-    """The trial points with the corners first: between them, little is left to learn."""
-    centre, *others = trial_points(ranges)
-    corners = 2 ** len(ranges)
-    return [*others[:corners], centre, *others[corners:]]
-
-
-def _moments(feed: Feed, times: np.ndarray) -> np.ndarray:
+def _instants(feed: Feed, times: np.ndarray) -> np.ndarray:
     """When to keep fields: evenly spread, and ever closer to the start and the largest jump."""
     last, knots = times.max(), np.asarray(feed.knots)
     jumps = np.abs(np.asarray(feed.jumps)) * (knots < last)
@@ -177,5 +107,16 @@ def _moments(feed: Feed, times: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _operator(physics: Physics, parameters: dict[str, Array], weights: Array) -> Operator:
-    return physics.operator(parameters, weights)
+def _rates(kinetics: Kinetics, snapshots: Array, reacting: Array) -> Array:
+    """Each reaction's rate in each snapshot, as rows."""
+    species = len(kinetics.reactions[0].stoichiometry)
+    c = snapshots.reshape(len(snapshots), species, -1)[:, :, reacting]
+    return jax.vmap(kinetics.rates)(c).reshape(-1, len(reacting))
+
+
+@jit
+def _curve(
+    terms: SampledTerms, weights: Array, parameters: dict[str, Array], feed: Feed, times: Array
+) -> Array:
+    solution = terms.solve(weights, parameters, feed, times)
+    return jnp.where(solution.status == Status.OK, solution.curve, jnp.nan)

@@ -1,8 +1,8 @@
 """The pore-scale model: convection, diffusion and reaction in a voxel image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -11,39 +11,24 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.chemistry.rates import RATES, Rate
+from bt_jax.chemistry.reactions import RATES, Rate
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress, require_x64, silent
 from bt_jax.core.parameters import Limits, Parameters, Ranges
 from bt_jax.core.solution import Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
-from bt_jax.medium import Phase
-from bt_jax.reduction.base import trial_points
-from bt_jax.reduction.linear import reduce_linear
-from bt_jax.reduction.nonlinear import reduce_nonlinear
-from bt_jax.runtime.compiling import is_traced, jit
+from bt_jax.reduction.greedy import reduce
+from bt_jax.reduction.linear import LinearReductor
+from bt_jax.reduction.nonlinear import NonlinearReductor
+from bt_jax.runtime.compiling import is_traced
 from bt_jax.runtime.threads import width_for
-from bt_jax.solvers.projection.growth import TIGHTEST, overshoots
-from bt_jax.solvers.projection.solution import project_through
-from bt_jax.solvers.stepping.voxels import step_through
-from bt_jax.transport.physics import LIMITS, Physics, defaults, in_si
+from bt_jax.solvers.equations import TIGHTEST, Solver
+from bt_jax.solvers.stepping.solver import TimeSteps
+from bt_jax.transport.setup import Setup
+from bt_jax.transport.solute import ALWAYS_LIMITED, Solute, defaults, limits
 
-METHODS = ("auto", "projection", "steps")
-
-_ROUGH_CELL_PECLET = 200
-"""Beyond this, a curve has more detail than a basis can hold, and time steps are the faster way."""
-
-_BYTES_A_CELL = 2000  # in a solve, at most
-
-
-class _Path(eqx.Module):
-    """How a linear rate is solved."""
-
-    steps: bool = eqx.field(static=True)
-    automatic: bool = eqx.field(static=True)
-    rough_slopes: bool = eqx.field(static=True, default=False)
-    limited: bool = eqx.field(static=True, default=True)  # whether time steps use the limiter
+_BYTES_A_NODE = 2000  # in a solve, at most
 
 
 class PoreModel(Model):
@@ -54,7 +39,9 @@ class PoreModel(Model):
         parameters: `velocity` (superficial, m/s); `Pe` or `diffusivity`; with washcoat, `Da` or
             `rate_constant`, and `washcoat_diffusivity`; for the inhibited rate, `inhibition`.
             `washcoat_capacity` and `activity`, a factor on the rate that may have the image's
-            shape, are 1 unless given. Other names go to a rate of your own.
+            shape, are 1 unless given. `surface_rate_constant` (m/s) makes inert walls react.
+            Another material NAME needs `NAME_diffusivity`, and may have `NAME_capacity` and
+            `NAME_rate_constant`. Other names go to a rate of your own.
         reaction: "linear", "inhibited", or a JAX function `f(c, parameters)` that acts on each
             concentration by itself.
         inlet: "flux" lets in the flow times the feed; "fixed" holds the inlet face at the feed.
@@ -62,20 +49,18 @@ class PoreModel(Model):
         tolerance: A bound on the curve's RMS error, relative to its own RMS or to 1e-4 of the feed,
             whichever is larger. The default is 1e-6 for the linear rate and 1e-4 otherwise.
         feed: A step unless given.
-        method: For the linear rate, "projection" or "steps". With "auto" a concrete call takes time
-            steps where convection is too strong for projection, and a traced call takes the way
-            that suits the model's own `parameters`.
+        walls: "smooth" gives walls their true area and resolves the layer behind them; "voxels"
+            takes each voxel as a cube with one value, as the paper does.
+        method: For the linear rate. "projection" has central fluxes throughout, and "steps" limits
+            them wherever they could overshoot. "auto" fades the limiter in as convection grows.
         max_steps: The most time steps that one curve may take.
     """
 
     parameters: dict[str, Array]
-    physics: Physics
+    equations: Solute
     feed: Feed
-    tolerance: Array
-    path: _Path
-    reaction: str | Rate = eqx.field(static=True)
-    max_steps: int = eqx.field(static=True)
-    sample: tuple[tuple[str, str], ...] = eqx.field(static=True)
+    solver: Solver
+    setup: Setup | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -87,153 +72,142 @@ class PoreModel(Model):
         outlet: str = "flux",
         tolerance: float | None = None,
         feed: Feed | None = None,
+        walls: str = "smooth",
         method: str = "auto",
         max_steps: int = 4096,
     ) -> None:
         require_x64()
+        known = limits(flow.medium.materials)
         if not callable(reaction):
             if reaction not in RATES:
                 raise unknown("reaction", reaction, RATES)
-            if strangers := [name for name in parameters if name not in LIMITS]:
-                raise unknown("parameter", strangers[0], LIMITS)
+            if strangers := [name for name in parameters if name not in known]:
+                raise unknown("parameter", strangers[0], known)
             if reaction == "inhibited" and "inhibition" not in parameters:
                 raise InputError("The inhibited rate needs a value for the parameter inhibition.")
-        if method not in METHODS:
-            raise unknown("method", method, METHODS)
         if tolerance is None:
             tolerance = 1e-6 if reaction == "linear" else 1e-4
         if not TIGHTEST <= tolerance < 1:
             raise InputError(
                 f"The tolerance must lie between {TIGHTEST:g} and 1, not {tolerance:g}."
             )
-        washcoat = bool((flow.medium.phases == Phase.WASHCOAT).any())
-        self.parameters = defaults(parameters, washcoat=washcoat) | dict(parameters)  # type: ignore[assignment]
-        self.physics = Physics.of(flow, inlet, outlet)
+        self.parameters = defaults(parameters, flow.medium) | dict(parameters)  # type: ignore[assignment]
+        film = "surface_rate_constant" in parameters
+        self.setup = Setup(flow, reaction, inlet, outlet, walls, film, method, max_steps)
+        self.equations = self.setup.equations()
         self.feed = Feed.step() if feed is None else feed
-        self.tolerance = jax.device_put(np.float64(tolerance))
-        self.reaction, self.max_steps = reaction, max_steps
-        self.sample = ("medium", flow.medium.digest), ("flow", _digest(flow))
         self.parameters = jax.device_put(self.admit(self.parameters, [0.0])[0])
-        automatic = reaction == "linear" and method == "auto"
-        rough = automatic and bool(self.physics.cell_peclet(self.parameters) > _ROUGH_CELL_PECLET)
-        self.path = _Path(
-            steps=rough or reaction != "linear" or method == "steps", automatic=automatic
-        )
+        accuracy = jax.device_put(np.float64(tolerance))
+        self.solver = self.setup.solvers(self.equations, self.parameters, accuracy)[0]
+
+    @property
+    def tolerance(self) -> Array:
+        return self.solver.tolerance
 
     @property
     def limits(self) -> Mapping[str, Limits]:
-        return {name: LIMITS.get(name, Limits(low=-np.inf)) for name in self.parameters}
+        known = limits(self.equations.materials)
+        return {name: known.get(name, Limits(low=-np.inf)) for name in self.parameters}
 
     @property
     def identity(self) -> Mapping[str, str]:
-        domain = self.physics.domain
-        reaction = self.reaction
-        if callable(reaction):  # known by its values, since every lambda has the same name
-            probe = dict.fromkeys(self.parameters, jnp.array(0.7))
-            rates = reaction(jnp.array([0.03, 0.4, 0.9]), probe)
-            reaction = "a function through " + ", ".join(f"{rate:.6g}" for rate in rates.tolist())
-        settings = {"reaction": reaction, "inlet": domain.inlet, "outlet": domain.outlet}
-        if reaction == "linear" and not self.path.automatic:
-            settings["method"] = "steps" if self.path.steps else "projection"
-        return dict(self.sample) | settings | {"feed": self.feed.identity}
+        assert self.setup
+        return self.setup.identity(self.parameters) | {"feed": self.feed.identity}
 
     @property
     def at_once(self) -> int:
-        return width_for(_BYTES_A_CELL * self.physics.domain.grid.size)
+        return width_for(_BYTES_A_NODE * len(self.equations.mesh.volume))
 
-    @property
-    def rate(self) -> Rate:
-        return self.reaction if callable(self.reaction) else RATES[self.reaction]
+    def shape_of(self, name: str) -> tuple[int, ...] | None:
+        if name != "activity":
+            return ()
+        return self.setup.flow.medium.shape if self.setup else None
 
-    def shape_of(self, name: str) -> tuple[int, ...]:
-        return self.physics.domain.grid.shape if name == "activity" else ()
+    def admit(self, parameters: Parameters, times: ArrayLike) -> tuple[dict[str, Any], Any]:
+        full, times = super().admit(parameters, times)
+        if self.setup and not self.setup.flow.medium.materials:
+            for name in full.keys() & {"Da", "rate_constant"}:
+                if not is_traced(full[name]) and full[name] > 0:
+                    raise InputError(
+                        f"{name} acts in washcoat, and this medium has none. Say which voxels are "
+                        "`washcoat`, or give the inert walls a surface_rate_constant in m/s."
+                    )
+        return full, times
+
+    def anonymous(self) -> Self:
+        return self.replaced(setup=None)
 
     def with_tolerance(self, tolerance: float) -> Self:
-        return eqx.tree_at(
-            lambda m: m.tolerance, self, jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
-        )
+        tighter = jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
+        return eqx.tree_at(lambda m: m.solver.tolerance, self, tighter)
 
     def with_rough_slopes(self) -> Self:
-        return self._with_path(rough_slopes=True)
+        return self.replaced(solver=self.solver.with_rough_slopes())
 
-    def _with_path(self, **changes: bool) -> Self:
-        return eqx.tree_at(lambda m: m.path, self, replace(self.path, **changes))
+    def alternatives(self, parameters: Parameters) -> Sequence[Self]:
+        if not self.setup or self.setup.method != "auto" or self.setup.reaction != "linear":
+            return [self]
+        solvers = self.setup.solvers(self.equations, self.admit(parameters, [0])[0], self.tolerance)
+        # The last resort is for a curve that rings although the flow gave no sign of it.
+        return [*(self.replaced(solver=solver) for solver in solvers), self._limited()]
 
     def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
-        if not self.path.automatic:
+        if is_traced((self, parameters, times, jax.lax.neg(0))):
             return super().solve(parameters, times, throw=throw)
-        peclet = self.physics.cell_peclet(self.admit(parameters, times)[0])
-        if is_traced((self, parameters, times, peclet)):
-            return super().solve(parameters, times, throw=throw)
-        if float(peclet) <= _ROUGH_CELL_PECLET:
-            solution = Model.solve(self._with_path(steps=False), parameters, times, throw=False)
-            if (status := int(solution.status)) == Status.OK:
-                return solution
-            if status != Status.OVERSHOOT:
-                # The same equations by other means: a tolerance must not decide which they are.
-                central = self._with_path(steps=True, limited=False)
-                solution = Model.solve(central, parameters, times, throw=throw)
-                if not overshoots(solution.curve, self.feed, self.tolerance):
+        *others, last = self.alternatives(parameters)
+        status = Status.OK
+        for model in others:
+            if status != Status.OVERSHOOT:  # other means would ring too
+                solution = Model.solve(model, parameters, times, throw=False)
+                if (status := Status(int(solution.status))) == Status.OK:
                     return solution
-        return Model.solve(self._with_path(steps=True), parameters, times, throw=throw)
+        if others and status != Status.OVERSHOOT:
+            if throw:
+                raise_on_failure(solution.status, parameters)
+            return solution
+        return Model.solve(last, parameters, times, throw=throw)
 
     def for_sweep(
         self, ranges: Ranges, times: ArrayLike, count: int, progress: Progress = silent
     ) -> Model:
         """A reduced model, where building and checking one takes fewer solves than `count`."""
+        assert self.setup
         times = jnp.asarray(self.admit({}, times)[1])
-        if not ranges or count < 10 + 10 * len(ranges):
-            return self
-        if self.reaction != "linear":
-            return reduce_nonlinear(self, ranges, times, count // 2, progress)
-        corners = (self.admit(point, times)[0] for point in trial_points(ranges, 0))
-        rough = any(self.physics.cell_peclet(corner) > _ROUGH_CELL_PECLET for corner in corners)
-        if rough if self.path.automatic else self.path.steps:  # the projection has no limiter
-            return self
-        return reduce_linear(self, ranges, times, count, progress)
+        kind = LinearReductor if self.setup.reaction == "linear" else NonlinearReductor
+        reductor = kind(self.equations, self.feed, times, self._steps())
+        return reduce(self, reductor, ranges, times, count, progress)
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""
-        return in_si(self.parameters | dict(parameters), self.physics.length)
+        return self.equations.in_si(self.parameters | dict(parameters))
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        if self.path.steps:
-            return self.stepped(parameters, times)[0]
-        return project_through(
-            self.physics, parameters, self.feed, times, self.tolerance, self.path.rough_slopes
-        )
+        return self.solver.solve(self.equations, parameters, self.feed, times)
 
     def fields(self, parameters: Parameters, times: ArrayLike) -> Array:
-        """The concentration in every voxel, (times, *image shape).
+        """The mean concentration in every voxel, (times, *image shape).
 
         It is NaN wherever the solute cannot go: in inert voxels and in sealed pores.
         """
-        full, moments = self.admit(parameters, times)
-        solution, fields = self.stepped(full, moments, moments)
+        assert self.setup
+        full, instants = self.admit(parameters, times)
+        solution, states = self.stepped(full, instants, instants)
         raise_on_failure(solution.status, parameters)
-        sound = self.admits(full, moments) & (solution.status == Status.OK)
-        return self.physics.domain.grid.scatter(fields * jnp.where(sound, 1, jnp.nan), jnp.nan)
+        sound = self.admits(full, instants) & (solution.status == Status.OK)
+        states *= jnp.where(sound, 1, jnp.nan)
+        return self.equations.mesh.voxel_means(states, self.setup.flow.medium.shape)
 
-    @jit
     def stepped(
-        self, parameters: dict[str, Array], times: Array, moments: Array | None = None
+        self, parameters: dict[str, Array], times: Array, instants: Array | None = None
     ) -> tuple[Solution, Array]:
-        """The time-stepper's curve and its (moments, cells) fields, for admitted arguments."""
-        unit, feed = self.physics.residence_time(parameters), self.feed
-        return step_through(
-            self.physics.operator(parameters),
-            self.rate,
-            parameters,
-            Feed(feed.knots / unit, feed.values, feed.slopes * unit, feed.initial),
-            times / unit,
-            self.tolerance,
-            self.max_steps,
-            None if moments is None else moments / unit,
-            limited=self.path.limited,
-        )
+        """The limited time steps' curve, and all unknowns at `instants`, for admitted arguments."""
+        equations = self._limited().equations
+        return self._steps().with_states(equations, parameters, self.feed, times, instants)
 
+    def _steps(self) -> TimeSteps:
+        assert self.setup
+        return TimeSteps(self.tolerance, self.setup.max_steps)
 
-def _digest(flow: Flow) -> str:
-    """Tells flows apart by their mean squares, to fewer digits than solves on two devices share."""
-    squares = ", ".join(f"{np.mean(faces**2):.3f}" for faces in flow.velocities)
-    return f"mean square velocities {squares}"
+    def _limited(self) -> Self:
+        onset = jax.device_put(np.float64(ALWAYS_LIMITED))
+        return self.replaced(equations=replace(self.equations, onset=onset), solver=self._steps())

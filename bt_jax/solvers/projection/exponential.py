@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.core.feed import Feed
-from bt_jax.numerics.lanes import any_lane
+from bt_jax.runtime.lanes import any_lane
 
 _RUNGS = 50
 _ORDER = 7  # of Taylor's series, which is exact to rounding within a sixteenth of the fastest time

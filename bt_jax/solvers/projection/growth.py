@@ -5,7 +5,6 @@ loose solve corrects the projected field at one time, and another its adjoint. T
 is the product of the two errors, and each pair mends what earlier loose solves left.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -13,15 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.core.feed import Feed
-from bt_jax.core.solution import SMALLEST_CURVE, distance
-from bt_jax.numerics import Multigrid, bicgstab
+from bt_jax.core.solution import distance
+from bt_jax.numerics import bicgstab
 from bt_jax.numerics.dense import inverse
-from bt_jax.numerics.grid import stored
+from bt_jax.numerics.network import Preconditioner
+from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.projection.exponential import Propagator
 from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, unit
-
-TIGHTEST = 1e-11
-"""Below this tolerance, rounding decides the error."""
 
 _SOLVE_CYCLES = 1000
 _SHIFT = 10.0  # over the time that a solve corrects
@@ -55,23 +52,15 @@ def capacity_for(cells: int) -> int:
     return 8 * int(min(max(_BASIS_BYTES / (32 * cells), 5), 32))
 
 
-def overshoots(curve: Array, feed: Feed, tolerance: Array | float) -> Array:
-    """Whether central fluxes have made the curve ring beyond the feed's range."""
-    low, high = feed.bounds
-    size = jnp.minimum(high - low, 10 * jnp.maximum(abs(curve).max(), SMALLEST_CURVE))
-    slack = jnp.maximum(1e-3, 10 * tolerance) * size
-    return (curve.min() < low - slack) | (curve.max() > high + slack)
-
-
 def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     """Add pairs until the curve has stopped changing by `tolerance`, or the basis is full."""
-    capacity = capacity_for(len(problem.capacity))
-    multigrid = Multigrid.of(problem.stiffness)
+    capacity = capacity_for(problem.stiffness.cells)
+    multigrid = problem.stiffness.multigrid()
     convection = _convection(problem)
     # Under diffusion each side needs about half the digits. Convection spreads a solve's error
     # over many later vectors, so there it is cheaper to solve tightly.
     accuracy = jnp.maximum(tolerance ** (0.6 + 0.55 * convection), 1e-10)
-    sound = jnp.isfinite(problem.stiffness.sink.sum() + problem.capacity.sum() + times.sum())
+    sound = jnp.isfinite(problem.readouts.sum() + times.sum())
 
     def add_pair(state: _State) -> _State:
         (basis, projected, *_, cycles), sides, history = state
@@ -102,8 +91,7 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     def unfinished(state: _State) -> Array:
         return sound & (state.growth.error > tolerance) & (state.growth.basis.size < capacity)
 
-    cells, turns = len(problem.capacity), capacity // 2
-    basis = Basis.uniform(cells, capacity)
+    turns, basis = capacity // 2, Basis.uniform(problem.volume, capacity)
     unknown = jnp.full_like(times, jnp.nan), jnp.array(jnp.nan), jnp.array(jnp.inf)
     growth = Growth(basis, Projected.uniform(problem, capacity), *unknown, jnp.array(0))
     start = _State(growth, jnp.zeros((2, turns, capacity)), jnp.zeros((turns, len(times))))
@@ -140,36 +128,30 @@ def doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Arr
 
 def _convection(problem: Linear) -> Array:
     """From 0 under pure diffusion to 1 from a cell Péclet number of 8."""
-    weights, back = problem.stiffness.weights, problem.transposed.weights
+    weights, back = (jnp.stack([s.weights for s in each.stencils]) for each in problem[:2])
     cell_peclet = 2 * jnp.nanmax(abs(weights - back) / (weights + back), initial=0)
     return jnp.minimum(cell_peclet / 8, 1)
 
 
 def _corrections(
-    problem: Linear, multigrid: Multigrid, responses: Array, time: Array, accuracy: Array
+    problem: Linear, multigrid: Preconditioner, responses: Array, time: Array, accuracy: Array
 ) -> tuple[Array, Array]:
     """What the step response at `time` and its adjoint lack, and the V-cycles spent on that."""
     shift = _SHIFT / time * problem.capacity
-    cycle = multigrid.shifted(shift)
-    sides = (
-        (problem.stiffness, cycle.levels, cycle.inverses),
-        (problem.transposed, cycle.T.levels, cycle.T.inverses),
-    )
+    matrices = [network.shifted(shift).condensed() for network in problem[:2]]
+    cycle = multigrid.shifted(matrices[0])
+    sides = (problem.stiffness, matrices[0], cycle), (problem.transposed, matrices[1], cycle.T)
 
     def correct(side: Array) -> tuple[Array, Array]:
         # One loop for both sides is compiled once.
-        stencil, levels, inverses = jax.tree.map(
+        network, matrix, cycle = jax.tree.map(
             lambda a, b: a if a is b else jnp.where(side, b, a), *sides
         )
         field, rate = stored(responses[2 * side]), responses[2 * side + 1]
-        residual = problem.readouts[side] - problem.capacity * rate - stencil @ field
-        x, report = bicgstab(
-            stencil.shifted(shift).__matmul__,
-            replace(cycle, levels=levels, inverses=inverses),
-            residual,
-            accuracy,
-            _SOLVE_CYCLES,
-        )
+        residual = stored(problem.readouts[side] - problem.capacity * rate - network @ field)
+        load = matrix.load(network, residual)
+        x, report = bicgstab(matrix.__matmul__, cycle, load, accuracy, _SOLVE_CYCLES)
+        x = matrix.expanded(network, x, residual)
         return jnp.nan_to_num(x / abs(x).max()), report.cycles
 
     pair, cycles = lax.map(correct, jnp.arange(2))

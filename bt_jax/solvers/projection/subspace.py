@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bt_jax.chemistry.reactions import Reaction
 from bt_jax.core.feed import Feed
-from bt_jax.numerics import Stencil
+from bt_jax.numerics import Network
 from bt_jax.numerics.dense import inverse
-from bt_jax.numerics.grid import stored
 from bt_jax.numerics.krylov import norm
-from bt_jax.solvers.operator import Operator
+from bt_jax.runtime.fusion import stored
+from bt_jax.solvers.equations import Kinetics, Operator
 from bt_jax.solvers.projection.exponential import respond
 
 _CHUNK = 8
@@ -29,10 +30,10 @@ class Basis(NamedTuple):
     size: Array
 
     @classmethod
-    def uniform(cls, cells: int, capacity: int) -> "Basis":
+    def uniform(cls, volume: Array, capacity: int) -> "Basis":
         """The first pair: the uniform field, with which a projection conserves mass, and zero."""
-        column = jnp.zeros((capacity, 1), jnp.float32).at[0].set(cells**-0.5)
-        return cls(jnp.broadcast_to(column, (capacity, cells)), jnp.array(2))
+        column = jnp.zeros((capacity, 1), jnp.float32).at[0].set(_level(volume))
+        return cls(column * (volume > 0), jnp.array(2))
 
     def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
         def visit(chunk: Array, total: Array) -> Array:
@@ -73,6 +74,11 @@ class Basis(NamedTuple):
         return Basis(vectors, self.size + 2)
 
 
+def _level(volume: Array) -> Array:
+    """The value of the uniform field of norm 1, as a basis stores it."""
+    return (jnp.count_nonzero(volume) ** -0.5).astype(jnp.float32)
+
+
 def unit(field: Array, least: Array | float = 1e-10) -> Array:
     """Scaled to norm 1; zero if all that is left of it is rounding."""
     length = norm(field)
@@ -80,25 +86,27 @@ def unit(field: Array, least: Array | float = 1e-10) -> Array:
 
 
 class Linear(NamedTuple):
-    """The problem for f(c) = c: capacity · c′ + stiffness @ c = source · feed."""
+    """The problem for linear rates: capacity · c′ + stiffness @ c = source · feed."""
 
-    stiffness: Stencil
-    transposed: Stencil
+    stiffness: Network
+    transposed: Network
     capacity: Array
+    volume: Array
     readouts: Array  # the rows are those of `Projected.readouts`
 
     @classmethod
-    def of(cls, operator: Operator) -> "Linear":
-        stiffness = operator.transport.shifted(operator.reactivity)
-        loss = operator.drain + operator.reactivity
+    def of(cls, operator: Operator, reactions: tuple[Reaction, ...]) -> "Linear":
+        local = reaction_blocks(reactions, operator.reactivity)
+        stiffness = operator.transport.plus(local)
+        loss = operator.drain + local.sum(axis=0).ravel()
         readouts = jnp.stack([operator.source, operator.probe, loss, operator.capacity])
-        return cls(stiffness, stiffness.T, operator.capacity, readouts)
+        return cls(stiffness, stiffness.T, operator.capacity, operator.volume, readouts)
 
-    def slowed(self, factor: Array) -> "Linear":
-        """The same problem where a unit of its time lasts `factor` units."""
-        return self._replace(
-            capacity=factor * self.capacity, readouts=self.readouts.at[3].multiply(factor)
-        )
+
+def reaction_blocks(reactions: tuple[Reaction, ...], reactivity: Array) -> Array:
+    """(species, species, nodes), for rates that are linear and take no parameter."""
+    anywhere = jnp.ones((len(reactions[0].stoichiometry), 1))
+    return Kinetics(reactions, {}, width=0.5).jacobian(anywhere, reactivity)
 
 
 class Projected(NamedTuple):
@@ -117,10 +125,10 @@ class Projected(NamedTuple):
     @classmethod
     def uniform(cls, problem: Linear, capacity: int) -> "Projected":
         """The projection on `Basis.uniform`."""
-        level = jnp.zeros(capacity, jnp.float32).at[0].set(len(problem.capacity) ** -0.5)
+        level = jnp.zeros(capacity, jnp.float32).at[0].set(_level(problem.volume))
         level, sums = level.astype(float), problem.readouts.sum(axis=1)
         square = jnp.outer(level, level)
-        mass, stiffness = problem.capacity.sum() * square, problem.stiffness.sink.sum() * square
+        mass, stiffness = sums[3] * square, sums[2] * square  # all that a uniform field loses
         return cls(mass, stiffness, jnp.outer(sums, level), sums[0])
 
     @classmethod
@@ -138,7 +146,7 @@ class Projected(NamedTuple):
         at = basis.size - 2
         pair = [stored(basis.vectors[at + k].astype(float)) for k in range(2)]
         images = [
-            stored(stencil @ v) for stencil in (problem.stiffness, problem.transposed) for v in pair
+            stored(matrix @ v) for matrix in (problem.stiffness, problem.transposed) for v in pair
         ]
         products = basis.coordinates([*images, *(problem.capacity * v for v in pair)])
         columns, rows, masses = jnp.split(products, 3)

@@ -16,8 +16,7 @@ from jax import Array, lax
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE
 from bt_jax.numerics import Stencil
-from bt_jax.numerics.grid import take
-from bt_jax.solvers.operator import Operator
+from bt_jax.runtime.fusion import take
 
 STEEPNESS = 2.0
 """Jumps well below this multiple of the room are left alone."""
@@ -31,7 +30,7 @@ the explicit limit.
 
 
 class Limiter(eqx.Module):
-    """The flux to add to the central scheme.
+    """The flux to add to one species' central scheme.
 
     Attributes:
         push: (6, size), the size of each link's negative weight: positive from its upwind cell,
@@ -50,19 +49,20 @@ class Limiter(eqx.Module):
     needed: Array
 
     @classmethod
-    def of(cls, operator: Operator, feed: Feed) -> Self:
+    def of(cls, stencil: Stencil, feed: Feed, passage: Array, share: Array) -> Self:
+        """A `share` of the limiter, for a flow that passes the sample in `passage` seconds."""
         low, high = feed.bounds
         high = jnp.maximum(high, SMALLEST_CURVE)
-        # A pulse shorter than L/u spreads to a signal below its own height.
-        dose = feed.initial + abs(feed.integral(feed.knots[-1] + 1))
+        # A pulse shorter than the passage spreads to a signal below its own height.
+        dose = feed.initial + abs(feed.integral(feed.knots[-1] + passage)) / passage
         margin = MARGIN * jnp.clip(dose, SMALLEST_CURVE, high - low)
-        grid = operator.transport.grid
-        own = jnp.where(operator.transport.weights < 0, -operator.transport.weights, 0)
+        grid = stencil.grid
+        own = jnp.where(stencil.weights < 0, -stencil.weights, 0)
         # Backflow has a negative weight at any Pe, but diffusion outweighs it until links have too.
         strongest = own.max()
-        inlet_push = jnp.clip(-operator.source, 0, strongest)
-        push = own - grid.across(own)
-        return cls(grid.neighbours, push, inlet_push, low, high, margin, strongest > 0)
+        inlet_push = share * jnp.clip(-stencil.sink, 0, strongest)
+        push = share * (own - grid.across(own))
+        return cls(grid.neighbours, push, inlet_push, low, high, margin, share * strongest > 0)
 
     def outflow(self, c: Array, feed: Array) -> Array:
         """What leaves each cell."""

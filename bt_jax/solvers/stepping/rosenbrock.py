@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bt_jax.numerics.grid import stored
+from bt_jax.runtime.fusion import stored
 
 STAGES = 8
 GAMMA = 0.21193756319429014
@@ -108,6 +108,10 @@ class System(eqx.Module):
         """The concentrations on which errors are measured, linear in `y`."""
         return y
 
+    def rms(self, visible: Array) -> Array:
+        """The root mean square over the sample."""
+        return jnp.sqrt(visible @ visible / len(visible))
+
     def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:
         """Above 1 if a step's extremes, with this estimate of error, are too far out of bounds."""
         return jnp.zeros(())
@@ -167,8 +171,7 @@ class Step(eqx.Module):
         hull = [self.y + combine(weights, stages) for weights in _hull()]
         lowest, highest = reduce(jnp.minimum, hull), reduce(jnp.maximum, hull)
         overshoot = system.overshoot(lowest, highest, stages[-1])
-        rms = jnp.sqrt(relative @ relative / len(relative))
-        return jnp.maximum(rms / self.leniency, overshoot * system.tolerance)
+        return jnp.maximum(system.rms(relative) / self.leniency, overshoot * system.tolerance)
 
     @property
     def _rises(self) -> Array:
@@ -195,7 +198,7 @@ class Step(eqx.Module):
 
 def combine(weights: Any, stages: Array) -> Array:
     """`weights @ stages`, in a form that XLA fuses with what follows."""
-    return sum((weights[i] * stages[i] for i in range(1, STAGES)), weights[0] * stages[0])
+    return sum((weights[i] * stages[i] for i in range(1, len(stages))), weights[0] * stages[0])
 
 
 def interpolation(share: Any) -> Any:

@@ -1,14 +1,15 @@
-"""Solves the stages of one time step on the voxels, each no more exactly than the step needs."""
+"""Solves the stages of one time step on a network, each no more exactly than the step needs."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.numerics import Multigrid, Stencil, bicgstab, solve
-from bt_jax.numerics.grid import stored
+from bt_jax.numerics import Network, bicgstab, blocks
 from bt_jax.numerics.krylov import norm
+from bt_jax.numerics.network import Condensed, Preconditioner
+from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.stepping.rosenbrock import STAGES, StageSolver, combine
 
 _MAX_CYCLES = 200  # beyond this, a shorter step is cheaper
@@ -17,58 +18,97 @@ _MAX_CYCLES = 200  # beyond this, a shorter step is cheaper
 class MultigridSolver(StageSolver):
     """Stages are nearly dependent, so each starts from the best mix of the earlier ones.
 
+    The iteration runs on the cells alone, and the rungs follow exactly.
+
     Attributes:
+        transport_cycle: The multigrid of the network's transport; `cycle` is that of `matrix`.
         negligible: For each cell, a residual that may remain.
+        size: How many entries are not padding.
         tolerance: A residual relative to the right-hand side that may remain in any case.
         slope_tolerance: The relative residual of the solves for derivatives.
-        refill: A field that `matrix` turns into a total of 1. The right amount of it is added
-            to each stage, so that what remains of the residual holds no mass.
+        refills: For each species, a field that `matrix` turns into a total of 1 of it alone. The
+            right amounts are added to each stage, so that its residual holds no mass.
         directions: What each earlier solve added to its start.
         images: `matrix @ direction / negligible` for each; nearly orthonormal.
     """
 
-    matrix: Stencil
-    multigrid: Multigrid
+    network: Network
+    matrix: Condensed
+    transport_cycle: Preconditioner
+    cycle: Preconditioner
     negligible: Array
+    size: Array
     tolerance: Array
     slope_tolerance: Array
-    refill: Array
+    refills: Array
     directions: Array
     images: Array
     solved: Array
 
     @classmethod
-    def of(cls, matrix: Stencil, **settings: Any) -> Self:
-        empty, none = jnp.zeros((STAGES, matrix.grid.size)), jnp.array(0)
-        return cls(none, matrix, directions=empty, images=empty, solved=none, **settings)
+    def of(
+        cls,
+        network: Network,
+        multigrid: Preconditioner,
+        scale: Array,
+        inertia: Array,
+        accuracy: Array,
+        slope_tolerance: Array,
+    ) -> Self:
+        """For solves that err by `accuracy` times the `scale` of each entry."""
+        matrix = network.condensed()
+        scale, inertia = (network.split(network.by_species(x))[0] for x in (scale, inertia))
+        # With the signs of the sinks, no totals cancel.
+        trials = blocks.diagonal(scale * jnp.sign(jnp.diagonal(matrix.local).T))
+        trials = stored(trials.reshape(network.species, -1))
+        totals = jnp.stack([network.by_species(matrix @ trial).sum(axis=1) for trial in trials])
+        empty, none = jnp.zeros((STAGES, scale.size)), jnp.array(0)
+        return cls(
+            cycles=none,
+            network=network,
+            matrix=matrix,
+            transport_cycle=multigrid,
+            cycle=multigrid.shifted(matrix),
+            negligible=jnp.where(inertia > 0, accuracy * inertia * scale, 1).ravel(),
+            size=jnp.count_nonzero(inertia),
+            tolerance=0.1 * accuracy,
+            slope_tolerance=slope_tolerance,
+            refills=combine(blocks.inverse(totals[..., None]).swapaxes(0, 1), trials),
+            directions=empty,
+            images=empty,
+            solved=none,
+        )
 
     def solve(self, rhs: Array) -> Array:
         # Rounding keeps stiff residuals above 1e-11.
         tolerance = jnp.maximum(self.slope_tolerance, 1e-9)
-        return solve(self.matrix, rhs, tolerance=tolerance, multigrid=self.multigrid)[0]
+        return self.network.solve(rhs, self.transport_cycle, tolerance)[0]
 
-    def solve_stage(self, rhs: Array) -> tuple[Array, Self]:
+    def solve_stage(self, whole: Array) -> tuple[Array, Self]:
         def apply(x: Array) -> Array:
             return (self.matrix @ x) / self.negligible
 
-        rhs = rhs / self.negligible
+        whole = stored(whole)
+        rhs = self.matrix.load(self.network, whole) / self.negligible
         mix = self.images @ rhs
         rest = stored(rhs - combine(mix, self.images))
-        allowed = jnp.maximum(len(rhs) ** 0.5, self.tolerance * norm(rhs))
+        allowed = jnp.maximum(self.size**0.5, self.tolerance * norm(rhs))
         goal = jnp.minimum(allowed / norm(rest), 0.3)
         direction, report = bicgstab(
-            apply, lambda r: self.multigrid(r * self.negligible), rest, goal, _MAX_CYCLES
+            apply, lambda r: self.cycle(r * self.negligible), rest, goal, _MAX_CYCLES
         )
         image = apply(stored(direction))
         residual = stored(rest - image)
         weight = 1 / (norm(image) + 1e-100)
-        wiser = dataclasses.replace(
+        updated = dataclasses.replace(
             self,
             directions=self.directions.at[self.solved].set(weight * direction),
             images=self.images.at[self.solved].set(weight * image),
             solved=self.solved + 1,
             cycles=self.cycles + report.cycles,
         )
-        missing = (residual @ self.negligible) * self.refill
-        stage = stored(combine(mix, wiser.directions) + direction) + missing
-        return stage * jnp.where(norm(residual) <= 2 * allowed, 1.0, jnp.nan), wiser
+        by_species = map(self.network.by_species, (residual, self.negligible))
+        missing = combine(list(map(jnp.dot, *by_species)), self.refills)
+        stage = stored(combine(mix, updated.directions) + direction) + missing
+        stage = self.matrix.expanded(self.network, stage, whole)
+        return stage * jnp.where(norm(residual) <= 2 * allowed, 1.0, jnp.nan), updated

@@ -19,7 +19,7 @@ from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentia
 
 _ATTEMPTS = 25
 _RUNGS = 8  # step lengths for each factor of two
-_FOREVER = 1e12
+_FOREVER = 1e18  # seconds
 
 
 class March(NamedTuple):
@@ -74,9 +74,9 @@ def march(
     feed: Feed,
     times: Array,
     max_steps: int,
-    moments: Array | None = None,
+    instants: Array | None = None,
 ) -> tuple[March, Array]:
-    """Step from time 0 until all `times`, in any order, are passed. Also the states at `moments`.
+    """Step from time 0 until all `times`, in any order, are passed. Also the states at `instants`.
 
     A feed that was on before time 0 starts from the steady state that it reaches from `clean`.
     Steps end on the feed's knots, each of which is allowed two steps beyond `max_steps`.
@@ -86,7 +86,7 @@ def march(
         before = Feed(jnp.zeros(1), jnp.full(1, feed.initial), jnp.zeros(1))
         steady, _ = march(system, clean, before, jnp.full(1, _FOREVER), max_steps)
         start, status = steady.y, steady.status
-    moments = jnp.zeros(0) if moments is None else moments
+    instants = jnp.zeros(0) if instants is None else instants
     begin = March(
         time=jnp.zeros(()),
         piece=jnp.array(0),
@@ -101,8 +101,8 @@ def march(
         status=status,
         counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
     )
-    states, budget = jnp.tile(start, (len(moments), 1)), max_steps + 2 * (len(feed.knots) - 1)
-    course = _Course(begin, states, budget, system, feed, times, moments)
+    states, budget = jnp.tile(start, (len(instants), 1)), max_steps + 2 * (len(feed.knots) - 1)
+    course = _Course(begin, states, budget, system, feed, times, instants)
     end, states = tape.run(course)
     unfinished = (end.status == Status.OK) & ~course.done(end)
     return end._replace(status=jnp.where(unfinished, Status.TOO_MANY_STEPS, end.status)), states
@@ -120,7 +120,7 @@ class _Course(tape.Loop):
     system: System
     feed: Feed
     times: Array
-    moments: Array
+    instants: Array
 
     def done(self, now: March) -> Array:
         return (now.time >= self.times.max()) & (self._known(now) >= now.expected)
@@ -166,7 +166,7 @@ class _Course(tape.Loop):
             status=jnp.where(running & ~accepted, failure, now.status),
             counts={name: count + work[name] for name, count in now.counts.items()},
         )
-        return after, updated(states, self.moments, now.y, stages)
+        return after, updated(states, self.instants, now.y, stages)
 
     def _known(self, now: March) -> Array:
         """The bound from below that the outputs so far put on the curve's RMS."""

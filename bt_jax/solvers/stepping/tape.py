@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.core.errors import InputError
-from bt_jax.numerics.lanes import any_lane
+from bt_jax.runtime.lanes import any_lane
 
 BLOCK = 32
 

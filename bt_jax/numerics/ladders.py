@@ -1,0 +1,82 @@
+"""Chains of local unknowns between two cells, and their elimination by Thomas's algorithm."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from bt_jax.numerics import blocks
+
+
+class Ladders(eqx.Module):
+    """Chains with equally many rungs. Each takes the place of a link of the grid.
+
+    Attributes:
+        ends: (2, count), the cell before the first rung and the cell after the last.
+        directions: (2, count), the direction of the link from each of those cells.
+        conductance: (species, rungs + 1, count), of each gap. A last one of zero makes a dead end.
+    """
+
+    ends: Array
+    directions: Array
+    conductance: Array
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """That of the unknowns: (species, rungs, count)."""
+        species, gaps, count = self.conductance.shape
+        return species, gaps - 1, count
+
+    def outflow(self, ends: Array, rungs: Array) -> tuple[Array, Array]:
+        """What diffuses out of the two cells and out of the rungs, at these values of each."""
+        chain = jnp.concatenate([ends[:, :1], rungs, ends[:, 1:]], axis=1)
+        flux = self.conductance * (chain[:, :-1] - chain[:, 1:])
+        return jnp.stack([flux[:, 0], -flux[:, -1]], axis=1), flux[:, 1:] - flux[:, :-1]
+
+    def factorised(self, local: Array) -> "Factors":
+        """The elimination, with blocks of shape (species, species, rungs, count) on the rungs."""
+        gaps = list(self.conductance.swapaxes(0, 1))
+        behind, pivots = blocks.diagonal(gaps[0]), []
+        for rung, gap in enumerate(gaps[1:]):
+            drawn = behind + local[:, :, rung]
+            pivots.append(blocks.inverse(drawn + blocks.diagonal(gap)))
+            behind = gap[:, None] * blocks.product(pivots[-1], drawn)
+        return Factors(self, jnp.stack(pivots))
+
+
+class Factors(NamedTuple):
+    """Ladders with the inverse of each rung's pivot, of shape (rungs, species, species, count)."""
+
+    ladders: Ladders
+    pivots: Array
+
+    def solve(self, loads: list[Array]) -> list[Array]:
+        """The rungs under loads of shape (species, columns, count), with both cells at zero."""
+        gaps = self.ladders.conductance.swapaxes(0, 1)[:, :, None]
+        x: list[Array] = []
+        for rung, load in enumerate(loads):
+            x.append(blocks.product(self.pivots[rung], load + gaps[rung] * x[-1] if x else load))
+        for rung in reversed(range(len(x) - 1)):
+            x[rung] += blocks.product(self.pivots[rung], gaps[rung + 1] * x[rung + 1])
+        return x
+
+    def into_cells(self, loads: list[Array]) -> Array:
+        """(species, columns, 2, count): how much of the rungs' `loads` reaches each cell."""
+        x, gaps = self.solve(loads), self.ladders.conductance[:, None]
+        return jnp.stack([gaps[:, :, 0] * x[0], gaps[:, :, -1] * x[-1]], axis=2)
+
+    def with_ends(self, loads: list[Array], ends: Array) -> list[Array]:
+        """`loads`, plus the pull of the cells' values, of shape (species, columns, 2, count)."""
+        loads, gaps = list(loads), self.ladders.conductance[:, None]
+        loads[0] += gaps[:, :, 0] * ends[:, :, 0]
+        loads[-1] += gaps[:, :, -1] * ends[:, :, 1]
+        return loads
+
+    def transmission(self) -> Array:
+        """(species, species, 2, count): the flow into each cell for a unit value in the other."""
+        rungs, species, _, count = self.pivots.shape
+        none = rungs * [jnp.zeros((species, species, count))]
+        unit = jnp.eye(species)[:, :, None, None] * jnp.eye(2)[::-1, None, None, :, None]
+        flows = [self.into_cells(self.with_ends(none, unit[end]))[:, :, end] for end in (0, 1)]
+        return jnp.stack(flows, axis=2)

@@ -1,0 +1,219 @@
+"""The operator of several species on cells and ladders, and its reduction to stencils.
+
+A node is a cell or a ladder's rung. A vector holds the species one after another, and for each the
+cells, then each group of ladders rung by rung.
+"""
+
+import dataclasses
+import itertools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.numerics import blocks
+from bt_jax.numerics.krylov import Report, checked
+from bt_jax.numerics.ladders import Factors, Ladders
+from bt_jax.numerics.multigrid import Multigrid
+from bt_jax.numerics.stencil import Stencil
+from bt_jax.runtime.fusion import stored, take
+
+
+class Network(eqx.Module):
+    """Transport between nodes, which keeps the species apart, plus a block on each node.
+
+    Attributes:
+        stencils: One for each species, with no weight on the links that ladders replace.
+        local: (species, species, nodes), or None for zero.
+    """
+
+    stencils: tuple[Stencil, ...]
+    ladders: tuple[Ladders, ...]
+    local: Array | None = None
+
+    @property
+    def species(self) -> int:
+        return len(self.stencils)
+
+    @property
+    def cells(self) -> int:
+        return self.stencils[0].grid.size
+
+    def by_species(self, x: Array) -> Array:
+        """A vector as (species, nodes)."""
+        return x.reshape(self.species, -1)
+
+    def split(self, x: Array) -> tuple[Array, list[Array]]:
+        """(..., nodes) values as those of the cells, and (..., rungs, count) for each group."""
+        shapes = [ladders.shape[1:] for ladders in self.ladders]
+        sizes = [self.cells, *(rungs * count for rungs, count in shapes)]
+        cells, *groups = jnp.split(x, list(itertools.accumulate(sizes[:-1])), axis=-1)
+        return cells, [g.reshape(*x.shape[:-1], *s) for g, s in zip(groups, shapes, strict=True)]
+
+    def joined(self, cells: Array, groups: list[Array]) -> Array:
+        """The vector with these parts."""
+        parts = [cells, *(rungs.reshape(self.species, -1) for rungs in groups)]
+        return jnp.concatenate(parts, axis=1).ravel()
+
+    @jax.jit
+    def __matmul__(self, x: Array) -> Array:
+        x = self.by_species(x)
+        cells, groups = self.split(x)
+        out = jnp.stack([stencil @ c for stencil, c in zip(self.stencils, cells, strict=True)])
+        for k, ladders in enumerate(self.ladders):
+            lost, groups[k] = ladders.outflow(_at(cells, ladders.ends), groups[k])
+            out = _added(out, ladders.ends, lost)
+        moved = self.joined(out, groups)
+        return moved if self.local is None else moved + blocks.apply(self.local, x).ravel()
+
+    @property
+    def T(self) -> "Network":
+        local = self.local if self.local is None or self.species == 1 else self.local.swapaxes(0, 1)
+        return Network(tuple(stencil.T for stencil in self.stencils), self.ladders, local)
+
+    def plus(self, local: Array) -> "Network":
+        """With these blocks added."""
+        return dataclasses.replace(self, local=local if self.local is None else self.local + local)
+
+    def shifted(self, diagonal: Array) -> "Network":
+        """A + diag(`diagonal`)."""
+        return self.plus(blocks.diagonal(self.by_species(diagonal)))
+
+    def condensed(self) -> "Condensed":
+        """With the rungs eliminated: the Schur complement on the cells."""
+        assert self.local is not None
+        local, groups = self.split(self.local)
+        stencils, factors, crossings = list(self.stencils), [], []
+        for ladders, on_rungs in zip(self.ladders, groups, strict=True):
+            factors.append(found := ladders.factorised(on_rungs))
+            # Row sums come from the blocks themselves, so a weak sink is not lost in rounding.
+            local = _added(
+                local, ladders.ends, found.into_cells(list(jnp.moveaxis(on_rungs, 2, 0)))
+            )
+            crossings.append(through := found.transmission())
+            stencils = [_bridged(s, ladders, through[i, i]) for i, s in enumerate(stencils)]
+        shifted = tuple(stencil.shifted(local[i, i]) for i, stencil in enumerate(stencils))
+        return Condensed(shifted, local, tuple(factors), tuple(crossings))
+
+    def multigrid(self) -> "Preconditioner":
+        """The cycles for transport alone, in which a ladder is a link of the same resistance."""
+        cycles = []
+        for i, stencil in enumerate(lax.stop_gradient(self.stencils)):
+            for ladders in lax.stop_gradient(self.ladders):
+                stencil = _bridged(stencil, ladders, 1 / (1 / ladders.conductance[i]).sum(axis=0))
+            cycles.append(Multigrid.of(stencil))
+        return Preconditioner(tuple(cycles))
+
+    def solve(
+        self, rhs: Array, multigrid: "Preconditioner", tolerance: Array, max_cycles: int = 2000
+    ) -> tuple[Array, Report]:
+        """x with A x = rhs to a relative `tolerance`, or NaN. Derivatives are solves of their own.
+
+        `multigrid` is that of this network's transport.
+        """
+        fixed, tolerance = lax.stop_gradient((self, tolerance))
+        forward = fixed.condensed()
+        cycle = multigrid.shifted(forward)
+
+        def solved(matrix: Condensed, cycle: Preconditioner, b: Array) -> tuple[Array, Report]:
+            x, report = checked(matrix, cycle, matrix.load(self, b), tolerance, max_cycles)
+            return matrix.expanded(self, x, b), report
+
+        # JAX would transpose the gathers into scatters, which are many times slower.
+        backward = fixed.T.condensed()
+        return lax.custom_linear_solve(
+            self.__matmul__,
+            rhs,
+            solve=lambda _, b: solved(forward, cycle, b),
+            transpose_solve=lambda _, b: solved(backward, cycle.T, b),
+            has_aux=True,
+        )
+
+
+class Condensed(eqx.Module):
+    """A network's equations on its cells alone: stencils, with a small block on the diagonal.
+
+    Attributes:
+        stencils: Each species' own equations.
+        local: (species, species, cells). The stencils hold its diagonal.
+        crossings: Each group's `Factors.transmission`. The stencils hold its diagonal too.
+    """
+
+    stencils: tuple[Stencil, ...]
+    local: Array
+    factors: tuple[Factors, ...]
+    crossings: tuple[Array, ...]
+
+    def __matmul__(self, x: Array) -> Array:
+        x = x.reshape(len(self.stencils), -1)
+        out = jnp.stack([stencil @ c for stencil, c in zip(self.stencils, x, strict=True)])
+        if len(x) > 1:
+            others = 1 - jnp.eye(len(x))[:, :, None]
+            out += blocks.apply(others * self.local, x)
+            for factors, through in zip(self.factors, self.crossings, strict=True):
+                ends = _at(x, factors.ladders.ends)
+                lost = blocks.apply(others[..., None] * through, ends - ends[:, ::-1])
+                out = _added(out, factors.ladders.ends, lost)
+        return out.ravel()
+
+    def load(self, network: Network, rhs: Array) -> Array:
+        """The right-hand side on the cells, from that of the whole `network`."""
+        cells, groups = network.split(network.by_species(rhs))
+        for factors, rungs in zip(self.factors, groups, strict=True):
+            cells = _added(cells, factors.ladders.ends, factors.into_cells(_loads(rungs))[:, 0])
+        return stored(cells.ravel())
+
+    def expanded(self, network: Network, x: Array, rhs: Array) -> Array:
+        """The whole `network`'s solution, from the cells' solution `x`."""
+        x, (_, groups) = network.by_species(stored(x)), network.split(network.by_species(rhs))
+        for k, factors in enumerate(self.factors):
+            loads = factors.with_ends(_loads(groups[k]), _at(x, factors.ladders.ends)[:, None])
+            groups[k] = jnp.concatenate(factors.solve(loads), axis=1)
+        return network.joined(x, groups)
+
+
+class Preconditioner(eqx.Module):
+    """One multigrid cycle for each species of a `Condensed` matrix."""
+
+    cycles: tuple[Multigrid, ...]
+
+    def shifted(self, matrix: Condensed) -> "Preconditioner":
+        """With the diagonal of the matrix's blocks."""
+        return Preconditioner(
+            tuple(c.shifted(matrix.local[i, i]) for i, c in enumerate(self.cycles))
+        )
+
+    @property
+    def T(self) -> "Preconditioner":
+        return Preconditioner(tuple(cycle.T for cycle in self.cycles))
+
+    def __call__(self, residual: Array) -> Array:
+        parts = zip(self.cycles, jnp.split(residual, len(self.cycles)), strict=True)
+        return jnp.concatenate([cycle(part) for cycle, part in parts])
+
+
+def _at(values: Array, cells: Array) -> Array:
+    return jnp.stack([take(row, cells) for row in values])
+
+
+def _added(values: Array, cells: Array, amounts: Array) -> Array:
+    """(..., cells) values, with (..., 2, count) amounts added at the ladders' ends."""
+    rows = zip(values.reshape(-1, values.shape[-1]), amounts.reshape(-1, cells.size), strict=True)
+    index = cells.ravel()
+    settings = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+    return jnp.stack([row.at[index].add(more, **settings) for row, more in rows]).reshape(
+        values.shape
+    )  # type: ignore[arg-type]
+
+
+def _bridged(stencil: Stencil, ladders: Ladders, weights: Array) -> Stencil:
+    """With these weights on the links that the ladders replace."""
+    links = ladders.directions * stencil.grid.size + ladders.ends
+    both = jnp.broadcast_to(weights, links.shape)
+    added = _added(stencil.weights.ravel(), links, both).reshape(stencil.weights.shape)
+    return Stencil(stencil.grid, stencil.sink, added)
+
+
+def _loads(rungs: Array) -> list[Array]:
+    return list(rungs.swapaxes(0, 1)[:, :, None])

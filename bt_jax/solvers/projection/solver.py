@@ -1,0 +1,129 @@
+"""The projection as a differentiable solver, for linear rates.
+
+The basis holds the field and its adjoint, so the curve's derivative is that of the projection on
+a frozen basis. One basis serves any number of parameters, in forward and in reverse mode.
+"""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.core.feed import Feed
+from bt_jax.core.solution import Solution, Status
+from bt_jax.runtime.lanes import lane_by_lane
+from bt_jax.solvers.equations import TIGHTEST, Equations, Solver, overshoots
+from bt_jax.solvers.projection.growth import grow
+from bt_jax.solvers.projection.subspace import Linear, Projected, combine, reaction_blocks
+
+Evidence = dict[str, Array]
+Inputs = tuple[dict[str, Array], Feed, Array]
+Setting = tuple[Equations, Array]
+
+
+class Projection(Solver):
+    """Rational Krylov projection. It has no limiter, so it fails where the equations have one."""
+
+    rough_slopes: bool = eqx.field(static=True, default=False)
+
+    def with_rough_slopes(self) -> Self:
+        return dataclasses.replace(self, rough_slopes=True)
+
+    def solve(
+        self, equations: Equations, parameters: dict[str, Array], feed: Feed, times: Array
+    ) -> Solution:
+        tolerance = self.tolerance
+        # The adjoint does not square a slope's error as it does the curve's, so slopes ask for more.
+        tighter = jnp.clip(tolerance**1.5, min=jnp.minimum(tolerance, TIGHTEST))
+        tolerances = jnp.array([tolerance, tolerance if self.rough_slopes else tighter])
+        spoil = jnp.where(equations.limiting(parameters) > 0, jnp.nan, 1.0)  # ends it at once
+        inputs = parameters, feed, spoil * times
+        curve, evidence = _project(inputs, lax.stop_gradient((equations, tolerances)))
+        evidence = lax.stop_gradient(evidence)
+        status = jnp.where(overshoots(curve, feed, tolerance), Status.OVERSHOOT, Status.OK)
+        status = jnp.where(evidence["converged"], status, Status.NOT_CONVERGED)
+        counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
+        return Solution(curve, status, evidence["error"], counts, evidence["imbalance"])
+
+
+def linear_problem(equations: Equations, parameters: dict[str, Array]) -> Linear:
+    """The equations at these parameters."""
+    return Linear.of(equations.operator(parameters), equations.reactions)
+
+
+@lane_by_lane
+def _project_with_slopes(
+    inputs: Inputs, setting: Setting, varied: tuple[str, ...]
+) -> tuple[Array, Evidence, Projected, Projected | None, Array | None]:
+    """The curve with its evidence, and what derivatives need: the projection, its slopes in the
+    varied numbers, and the basis on the reacting nodes if a field varies."""
+    (parameters, feed, times), (equations, tolerances) = inputs, setting
+    tolerance = tolerances[1] if varied else tolerances[0]
+    problem = linear_problem(equations, parameters)
+    basis, projected, curve, imbalance, error, cycles = grow(problem, feed, times, tolerance)
+    evidence = {
+        "error": error,
+        "converged": error <= jnp.maximum(tolerance, tolerances[0] / 30),
+        "imbalance": imbalance,
+        "size": basis.size,
+        "cycles": cycles,
+    }
+    numbers = [name for name in varied if not parameters[name].ndim]
+
+    def slope(direction: Array) -> Projected:
+        def along(step: Array) -> Linear:
+            moved = {name: parameters[name] + step * direction[k] for k, name in enumerate(numbers)}
+            return linear_problem(equations, parameters | moved)
+
+        problem, change = jax.jvp(along, (0.0,), (1.0,))
+        floats, _ = eqx.partition(change, eqx.is_inexact_array)
+        return Projected.of(eqx.combine(floats, problem), basis)
+
+    slopes = lax.map(slope, jnp.eye(len(numbers))) if numbers else None
+    on_reacting = None
+    if len(numbers) < len(varied):
+        by_species = basis.vectors.reshape(len(basis.vectors), problem.stiffness.species, -1)
+        on_reacting = by_species[:, :, equations.reacting]
+    return curve, evidence, projected, slopes, on_reacting
+
+
+@eqx.filter_custom_jvp
+def _project(inputs: Inputs, setting: Setting) -> tuple[Array, Evidence]:
+    return _project_with_slopes(inputs, setting, ())[:2]
+
+
+@_project.def_jvp
+def _project_jvp(primals: Any, tangents: Any) -> Any:
+    (parameters, feed, times), (equations, _) = primals
+    changes = {name: change for name, change in tangents[0][0].items() if change is not None}
+    _, evidence, projected, slopes, on_reacting = _project_with_slopes(*primals, tuple(changes))
+    if slopes is None:
+        change = jax.tree.map(jnp.zeros_like, projected)
+    else:
+        change = combine(jnp.stack([c for c in changes.values() if not c.ndim]), slopes)
+    if on_reacting is not None:
+
+        def blocks_of(fields: dict[str, Array]) -> Array:
+            reactivity = equations.operator(parameters | fields).reactivity
+            return reaction_blocks(equations.reactions, reactivity[:, equations.reacting])
+
+        moved = {name: field for name, field in changes.items() if field.ndim}
+        _, extra = jax.jvp(blocks_of, ({name: parameters[name] for name in moved},), (moved,))
+
+        def stiffened(leading: Projected) -> Array:
+            rows = on_reacting[: len(leading.mass)].astype(float)
+            images = (extra * rows[:, None]).sum(axis=2)
+            more = rows.reshape(len(rows), -1) @ images.reshape(len(rows), -1).T
+            return jnp.pad(more, (0, len(on_reacting) - len(rows)))
+
+        more = projected.sized(evidence["size"], stiffened)
+        change = change._replace(stiffness=change.stiffness + more)
+    curve, slope = eqx.filter_jvp(
+        lambda p, feed, times: p.sized(evidence["size"], lambda q: q.curve(feed, times)[0]),
+        (projected, feed, times),
+        (change, *tangents[0][1:]),
+    )
+    return (curve, evidence), (slope, dict.fromkeys(evidence))

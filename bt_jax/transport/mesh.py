@@ -1,0 +1,206 @@
+"""A sample's finite volumes: from each phase's coefficients to the operator of any species."""
+
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bt_jax.core.errors import unknown
+from bt_jax.flow import Flow
+from bt_jax.medium import Phase
+from bt_jax.numerics import Grid, Ladders, Network, Stencil
+from bt_jax.numerics.padding import padded
+from bt_jax.runtime.fusion import take
+from bt_jax.solvers.equations import Operator
+from bt_jax.transport.walls import WALLS, Layers, Walls
+
+INLETS = ("flux", "fixed")
+OUTLETS = ("flux", "area")
+
+
+class Coefficients(NamedTuple):
+    """What the operator is linear in. Its rows are in units of the flow rate u / L.
+
+    The inert phase's entries are those of the film on inert walls.
+
+    Attributes:
+        speed: (species,), 1 where the flow carries a species.
+        contact: (species, phases, phases), the conductance between two phases: `Mesh.contact`.
+        capacity: (species, phases), in seconds.
+        rate: (reactions, phases), the factor on each rate.
+    """
+
+    speed: Array
+    contact: Array
+    capacity: Array
+    rate: Array
+
+
+class _Gaps(NamedTuple):
+    """Those of a group of `Layers`' arrays that give its `Ladders`."""
+
+    ends: Array
+    directions: Array
+    gaps: Array
+    contacts: Array
+
+
+class Mesh(eqx.Module):
+    """The cells that a solute can reach, the layers at their walls, and the flow through them.
+
+    Only its arrays' size classes, and the kinds of wall that it has, decide a compiled program.
+
+    Attributes:
+        outflow: (6, cells), the flow out through each face over the voxel's volume, in u / L.
+        links: (6, cells), one over the length of each link in voxels; 0 where there is none.
+        inflow, exits: (cells,), the signed flows in through the inlet and out through the outlet.
+        held: (cells,), one over the distance to an inlet face that is held at the feed.
+        depths: For each phase, how far its first unknown lies from another phase.
+        phases, volume, owners, voxels: For each node, as in `Layers`.
+        probe: Each node's weight in the curve.
+        reacting: The nodes that are not pores, and the last one, which is padding.
+    """
+
+    grid: Grid
+    layers: tuple[_Gaps, ...]
+    outflow: Array
+    links: Array
+    inflow: Array
+    exits: Array
+    held: Array
+    depths: Array
+    phases: Array
+    volume: Array
+    owners: Array
+    voxels: Array
+    probe: Array
+    reacting: Array
+
+    @classmethod
+    def of(
+        cls,
+        flow: Flow,
+        inlet: str = "flux",
+        outlet: str = "flux",
+        walls: str = "smooth",
+        film: bool = False,
+    ) -> Self:
+        """With `film`, the inert walls of the pores have a concentration of their own."""
+        for kind, chosen, known in (
+            ("inlet", inlet, INLETS),
+            ("outlet", outlet, OUTLETS),
+            ("walls", walls, WALLS),
+        ):
+            if chosen not in known:
+                raise unknown(kind, chosen, known)
+        medium, axis = flow.medium, flow.medium.axis
+        grid, length = Grid.of(medium.reachable(inlet)), medium.shape[axis]
+        voxels, neighbours = np.asarray(grid.voxels), np.asarray(grid.neighbours)
+        real, cells = voxels >= 0, np.arange(grid.size, dtype=np.int32)
+        outflow = np.empty((6, grid.size))
+        for k, faces in enumerate(flow.velocities):
+            outflow[2 * k] = -length * grid.gather(np.delete(faces, -1, axis=k))
+            outflow[2 * k + 1] = length * grid.gather(np.delete(faces, 0, axis=k))
+        depth = np.unravel_index(voxels * real, medium.shape)[axis]
+        first, last = real & (depth == 0), real & (depth == length - 1)
+
+        found = Walls(medium, grid, smooth=walls == "smooth", film=film)
+        beyond = np.stack([found.reach[k ^ 1, neighbours[k]] for k in range(6)])
+        links = (neighbours != cells) / (found.reach + beyond)
+        for group in found.layers:
+            links[group.directions, group.ends] = 0
+        layers = [Layers(*map(padded, group)) for group in found.layers]
+
+        def on_nodes(on_cells: np.ndarray, name: str) -> np.ndarray:
+            return np.concatenate([on_cells, *(getattr(group, name).ravel() for group in layers)])
+
+        owners, volume = on_nodes(cells, "owners"), on_nodes(np.zeros(grid.size), "volumes")
+        volume[: grid.size] = real - np.bincount(owners, volume)
+        phases = on_nodes(grid.gather(medium.phases), "phases")
+        exits = outflow[2 * axis + 1] * last
+        probe = np.pad(exits, (0, len(owners) - grid.size))
+        probe = probe if outlet == "flux" else last[owners] * volume
+        mesh = cls(
+            grid=grid,
+            layers=tuple(_Gaps(*group[:4]) for group in layers),  # type: ignore[arg-type]
+            outflow=outflow,
+            links=links,
+            inflow=-outflow[2 * axis] * first,
+            exits=exits,
+            held=(inlet == "fixed") * first / found.reach[2 * axis],
+            depths=found.depths,
+            phases=phases,
+            volume=volume,
+            owners=owners,
+            voxels=on_nodes(voxels * real, "voxels"),
+            probe=probe / probe.sum(),
+            reacting=padded(np.flatnonzero(phases != Phase.PORE), len(phases) - 1),
+        )
+        return jax.device_put(mesh)
+
+    def contact(self, diffusivity: Array) -> Array:
+        """(phases, phases) conductances, from each phase's D L / (u h²), which must be positive."""
+        resistance = self.depths / diffusivity
+        in_series = 1 / (resistance[:, None] + resistance)
+        return jnp.where(jnp.eye(len(diffusivity), dtype=bool), diffusivity, in_series)
+
+    def operator(
+        self,
+        coefficients: Coefficients,
+        activity: Array | None = None,
+        feeds: tuple[float, ...] = (1.0,),
+        measured: int = 0,
+    ) -> Operator:
+        """With an image of `activity`, each species' share of the feed, and one at the outlet."""
+        speeds, contacts, capacity, rate = coefficients
+        size, rungs = self.grid.size, len(self.volume) - self.grid.size
+        own = self.phases[:size]
+        beside = take(own, self.grid.neighbours)
+        stencils, drains = [], []
+        for speed, contact in zip(speeds, contacts, strict=True):
+            conductance = self.links * _looked_up(contact, own, beside)
+            weights = conductance - jnp.where(self.grid.linked, speed * self.outflow / 2, 0)
+            held = self.held * _looked_up(contact, own, own)
+            # With no divergence a uniform field stays put, so each row sums to what enters it.
+            stencils.append(Stencil(self.grid, speed * self.inflow + held, weights))
+            drains.append(speed * self.exits + held)
+        ladders = tuple(
+            Ladders(ends, directions, gaps * jnp.stack([_looked_up(c, *sides) for c in contacts]))
+            for ends, directions, gaps, sides in self.layers
+        )
+
+        def on_cells(rows: list[Array]) -> Array:
+            return jnp.pad(jnp.stack(rows), ((0, 0), (0, rungs))).ravel()
+
+        def by_phase(table: Array) -> Array:
+            return self.volume * jnp.stack([_chosen(row, self.phases) for row in table])
+
+        factor = 1.0 if activity is None else take(activity.ravel(), self.voxels)
+        return Operator(
+            transport=Network(tuple(stencils), ladders),
+            capacity=by_phase(capacity).ravel(),
+            reactivity=factor * by_phase(rate),
+            source=on_cells([feed * s.sink for feed, s in zip(feeds, stencils, strict=True)]),
+            probe=jnp.outer(jnp.arange(len(speeds)) == measured, self.probe).ravel(),
+            drain=on_cells(drains),
+            volume=jnp.tile(self.volume, len(speeds)),
+        )
+
+    def voxel_means(self, states: Array, shape: tuple[int, ...]) -> Array:
+        """(..., nodes) concentrations as images, with NaN where there is no cell."""
+        means = jnp.zeros((*states.shape[:-1], self.grid.size))
+        return self.grid.scatter(
+            means.at[..., self.owners].add(self.volume * states), shape, np.nan
+        )
+
+
+def _looked_up(table: Array, rows: Array, columns: Array) -> Array:
+    return _chosen(table.ravel(), rows.astype(jnp.int32) * len(table) + columns)
+
+
+def _chosen(table: Array, index: Array) -> Array:
+    """`table[index]` for a short table, in a form whose transpose is no scatter."""
+    return sum(jnp.where(index == k, entry, 0) for k, entry in enumerate(table))  # type: ignore[return-value]
