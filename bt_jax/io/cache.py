@@ -2,9 +2,13 @@
 
 import hashlib
 import os
+import re
+import shutil
+import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import equinox
 import jax
@@ -13,6 +17,7 @@ from bt_jax.io.files import atomic
 from bt_jax.runtime import compiling
 
 _CAPACITY = 2e9  # bytes in each folder
+_UNREADABLE = r"Error reading persistent compilation cache entry for '([\w.-]+)'"  # JAX's warning
 
 
 def cache_folder(name: str) -> Path | None:
@@ -35,8 +40,28 @@ def keep_programs() -> None:
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        _replace_damaged_entries(folder)
     traced = cache_folder("traced")
     compiling.shelf = Programs(traced) if traced else None
+
+
+def _replace_damaged_entries(folder: Path) -> None:
+    """Remove an entry when JAX warns that it cannot read it, so that JAX stores it again.
+
+    A kill leaves one cut off, and JAX overwrites none. The warning names only the function.
+    """
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *place: Any, **options: Any) -> None:
+        if not (unreadable := re.match(_UNREADABLE, str(message))):
+            show(message, *place, **options)
+            return
+        for entry in folder.glob(f"{unreadable[1]}-*"):
+            with suppress(OSError):  # another command may be removing it too
+                (shutil.rmtree if entry.is_dir() else os.unlink)(entry)
+
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.showwarning = remove_or_show
 
 
 class Programs:
@@ -71,7 +96,9 @@ def source_digest(*folders: str) -> str:
 def _prune(folder: Path) -> None:
     """Remove the oldest files beyond the capacity. The newest always stays."""
     with suppress(OSError):  # another command may be pruning too
-        files = sorted(folder.iterdir(), key=lambda file: -file.stat().st_mtime)
+        files = sorted(
+            filter(Path.is_file, folder.iterdir()), key=lambda file: -file.stat().st_mtime
+        )
         held = 0
         for file in files:
             if held > _CAPACITY:
