@@ -10,6 +10,7 @@ from bt_jax.case.curves import ColumnTable, FeedTable, FitTable, MeasurementTabl
 from bt_jax.case.media import MediaTable
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
@@ -67,6 +68,7 @@ class TimesTable(Table):
             raise InputError("Give either `start`, `stop` and `count`, or a list of `values`.")
         if self.spacing == "log" and not self.start:
             raise InputError('spacing = "log" needs a `start` above 0.')
+        sizes.TIMES.require(self.count or len(self.values))
         if (np.diff(self.build()) <= 0).any():
             raise InputError("The times must rise.")
         return self

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.io.cells import Cell, clock_seconds, is_number, is_value, numbers, read_rows
-from bt_jax.io.files import reading
+from bt_jax.io.files import count_lines, reading
 from bt_jax.io.layout import Columns, find_columns
 
 _DAY = 86400.0
@@ -73,6 +74,7 @@ def read_curve(
     path = Path(path)
     with reading(path, "table"):
         try:
+            sizes.ROWS.require(count_lines(path))
             rows, delimiter = read_rows(path, encoding, delimiter, sheet)
             rows = [row for row in rows if not lines or lines[0] <= row.line <= lines[1]]
             columns = find_columns(rows, delimiter, time_column, concentration_column)
