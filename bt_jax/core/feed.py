@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import require_x64
 
@@ -58,6 +59,7 @@ class Feed(eqx.Module):
         t, c = np.asarray(times, dtype=float), np.asarray(values, dtype=float)
         if t.ndim != 1 or t.shape != c.shape or not t.size or not np.isfinite([t, c]).all():
             raise InputError("A feed table needs one finite concentration for each finite time.")
+        sizes.KNOTS.require(t.size)
         gaps = np.diff(t, prepend=0.0)
         if (gaps < 0).any():
             raise InputError(
@@ -87,9 +89,14 @@ class Feed(eqx.Module):
 
     def integral(self, times: ArrayLike) -> Array:
         """The concentration integrated from 0 to each of `times`."""
-        lengths = jnp.diff(self.knots, append=jnp.inf)
-        spent = jnp.clip(jnp.asarray(times)[..., None] - self.knots, 0, lengths)
-        return (spent * (self.values + self.slopes * spent / 2)).sum(-1)
+
+        def area(piece: Array | slice, spent: Array) -> Array:
+            return spent * (self.values[piece] + self.slopes[piece] * spent / 2)
+
+        before = jnp.append(0.0, jnp.cumsum(area(slice(-1), jnp.diff(self.knots))))
+        t = jnp.where(jnp.asarray(times) < 0, 0.0, jnp.asarray(times))
+        piece = jnp.searchsorted(self.knots, t, side="right") - 1
+        return before[piece] + area(piece, t - self.knots[piece])
 
     @property
     def jumps(self) -> Array:

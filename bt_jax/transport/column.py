@@ -1,7 +1,7 @@
 """One-dimensional column models, for curves measured without a scan."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from jax import Array
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model
@@ -29,6 +30,8 @@ LIMITS = {
 }
 _TERMS = 256  # resolves fronts up to a Péclet number of about 30,000
 _DAMPING = 23.0  # aliasing is exp(-23); rounding errors grow by exp(23 / 2)
+_LONG_AGO = 10  # a ramp this many of its lengths ago is inverted whole; sooner, a digit may cancel
+_TIMES_AT_ONCE = 1024  # their terms take 4 MB, and are recomputed for a gradient
 
 
 class ColumnModel(Model):
@@ -71,7 +74,9 @@ class ColumnModel(Model):
         stated = {"retardation": 1.0, "decay": 0.0, **(parameters or {})}
         if strange := [name for name in stated if name not in self.limits]:
             raise unknown(f"parameter of the {model} model", strange[0], self.limits)
-        self.parameters = {name: jnp.asarray(x, dtype=float) for name, x in stated.items()}
+        self.parameters = dict.fromkeys(self.limits, jnp.ones(()))  # a call may give the rest
+        checked, _ = self.admit(stated, [0.0])
+        self.parameters = {name: jnp.asarray(checked[name]) for name in stated}
 
     @property
     def limits(self) -> Mapping[str, Limits]:
@@ -87,24 +92,34 @@ class ColumnModel(Model):
         }
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        def add_knot(total: Array, knot: tuple[Array, ...]) -> tuple[Array, None]:
-            start, jump, bend = knot
+        feed = self.feed
+        sizes.COLUMN_PAIRS.require(times.size * feed.knots.size)
+        lengths = jnp.diff(feed.knots, append=feed.knots[-1])
+        pieces = _Piece(feed.knots, lengths, feed.slopes)
+        earlier = jax.tree.map(lambda x: jnp.roll(x, 1), pieces)  # the last one is level
+        steady = self._transfer(parameters, jnp.zeros(()), steady=True)
 
+        @jax.checkpoint
+        def response(time: Array, jump: Array, starting: _Piece, ending: _Piece) -> Array:
             def transform(s: Array) -> Array:
+                bend = starting.opening(time, s) + ending.closing(time)
                 return self._transfer(parameters, s) * (jump + bend / s) / s
 
-            return total + _invert(transform, times - start), None
+            return _invert(transform, time - starting.start)
 
-        feed = self.feed
-        steady = self._transfer(parameters, jnp.zeros(()), steady=True)
+        def add_knot(total: Array, knot: tuple[Array, _Piece, _Piece]) -> tuple[Array, None]:
+            added = jax.lax.map(lambda t: response(t, *knot), times, batch_size=_TIMES_AT_ONCE)
+            return total + added, None
+
         before = jnp.full((times.size, 2), feed.initial * steady)
-        both, _ = jax.lax.scan(add_knot, before, (feed.knots, feed.jumps, feed.bends))
+        both, _ = jax.lax.scan(add_knot, before, (feed.jumps, pieces, earlier))
         curve, cruder = both.T
         floor = 1e-3  # of the feed; rounding in the series is absolute
-        error = jnp.sqrt(
-            jnp.mean((curve - cruder) ** 2) / jnp.maximum(jnp.mean(curve**2), floor**2)
-        )
-        status = jnp.where(error <= self.tolerance, Status.OK, Status.NOT_CONVERGED)
+        size = jnp.sqrt(jnp.maximum(jnp.mean(curve**2), floor**2))
+        truncation = jnp.sqrt(jnp.mean((curve - cruder) ** 2)) / size
+        status = jnp.where(truncation <= self.tolerance, Status.OK, Status.NOT_CONVERGED)
+        # Both sums alias alike, by the curve at three times the time.
+        error = truncation + np.exp(-_DAMPING) * jnp.abs(jnp.stack(feed.bounds)).max() / size
         return Solution(curve, status, jax.lax.stop_gradient(error))
 
     def _transfer(self, parameters: dict[str, Array], s: Array, steady: bool = False) -> Array:
@@ -121,8 +136,30 @@ class ColumnModel(Model):
         return flux if self.concentration == "flux" else flux * v / speed
 
 
-def _invert(transform: Callable[[Array], Array], times: Array) -> Array:
-    """The inverse Laplace transform at `times` (0 up to time 0), beside a cruder value.
+class _Piece(NamedTuple):
+    """A straight piece of the feed: an endless ramp from its start, less another from its end.
+
+    Their responses grow with time and all but cancel, so long after it they are taken as one.
+    """
+
+    start: Array
+    length: Array
+    slope: Array
+
+    def opening(self, time: Array, s: Array) -> Array:
+        """s² times the Laplace transform of what is counted from the start."""
+        return self.slope * jnp.where(self._long_before(time), -jnp.expm1(-s * self.length), 1)
+
+    def closing(self, time: Array) -> Array:
+        """The same for what is counted from the end."""
+        return jnp.where(self._long_before(time), 0, -self.slope)
+
+    def _long_before(self, time: Array) -> Array:
+        return time - self.start > _LONG_AGO * self.length
+
+
+def _invert(transform: Callable[[Array], Array], time: Array) -> Array:
+    """The inverse Laplace transform at `time` (0 up to time 0), beside a cruder value.
 
     The trapezoidal rule on a vertical line gives an alternating series, which is summed by Euler's
     averaging. Unlike contours that bend left, the line never meets the growth of a sharp front.
@@ -133,8 +170,6 @@ def _invert(transform: Callable[[Array], Array], times: Array) -> Array:
         for n in (_TERMS, _TERMS - 24)
     ]
     weights = np.exp(_DAMPING / 2) * np.where(k, (-1.0) ** k, 0.5) * np.array(tapers)
-    started = times[:, None] > 0
-    t = jnp.where(started, times[:, None], 1.0)
-    return jnp.where(
-        started, transform(jnp.asarray(_DAMPING / 2 + 1j * np.pi * k) / t).real @ weights.T / t, 0
-    )
+    t = jnp.where(time > 0, time, 1.0)
+    terms = transform(jnp.asarray(_DAMPING / 2 + 1j * np.pi * k) / t).real
+    return jnp.where(time > 0, terms @ weights.T / t, 0)

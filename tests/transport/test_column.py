@@ -99,3 +99,32 @@ def test_a_front_too_sharp_to_resolve_is_an_error():
 def test_the_equilibrium_model_has_no_beta():
     with pytest.raises(InputError, match="equilibrium model 'beta'"):
         ColumnModel(1, {"beta": 0.5})
+
+
+@pytest.mark.parametrize("ramp", [1e-4, 1e-3, 1e4])
+def test_a_pulse_with_short_ramps_meets_the_closed_form(ramp):
+    day, v, d, length = 86400.0, 1e-6, 1e-8, 0.3
+    times = np.linspace(0.5, 12, 47) * day
+
+    def step(t):
+        t = np.maximum(t, 1e-9)
+        behind, ahead = ((length + sign * v * t) / np.sqrt(4 * d * t) for sign in (-1, 1))
+        return (erfc(behind) + np.exp(-(behind**2)) * erfcx(ahead)) / 2
+
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    lags = times[:, None] - ramp * (nodes + 1) / 2
+    feed = Feed.table([0, ramp, day, day + ramp], [0, 1, 1, 0])
+    found = ColumnModel(length, {"velocity": v, "dispersion": d}, feed=feed).solve({}, times)
+    error = relative_error(found.curve, (step(lags) - step(lags - day)) @ weights / 2)
+    assert error < found.error < 1e-8
+
+
+def test_a_gradient_at_very_many_times_needs_little_memory():
+    model, times = ColumnModel(1, {"dispersion": 0.1}, feed=Feed.pulse(1)), np.linspace(0, 3, 10**5)
+    slope = jax.jit(jax.grad(lambda v: model({"velocity": v}, times).sum()))
+    assert slope.lower(1.0).compile().memory_analysis().temp_size_in_bytes < 1e8
+
+
+def test_a_value_outside_its_limits_is_named_when_the_column_is_built():
+    with pytest.raises(InputError, match=r"velocity = -1 is outside"):
+        ColumnModel(1, {"velocity": -1, "dispersion": 1})

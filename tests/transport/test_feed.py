@@ -27,3 +27,10 @@ def test_named_feeds():
 def test_bad_tables_are_refused(times, values):
     with pytest.raises(InputError, match="feed"):
         Feed.table(times, values)
+
+
+def test_the_integral_of_a_long_table_at_many_times():
+    times = np.linspace(0, 2, 100_000)  # all pairs would take 80 GB
+    asked = np.append(-1, times + 1e-6)
+    expected = np.where(asked < 2, np.maximum(asked, 0) ** 2 / 2, 2 * asked - 2)
+    np.testing.assert_allclose(Feed.table(times, times).integral(asked), expected, rtol=1e-10)
