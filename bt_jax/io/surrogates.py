@@ -12,7 +12,7 @@ import numpy as np
 
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import require_x64
-from bt_jax.io.files import atomic, check_format, reading, versions
+from bt_jax.io.files import atomic, check_format, exclusive, reading, require_suffix, versions
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.cross import Cross
 from bt_jax.surrogates.network import Network
@@ -22,8 +22,11 @@ from bt_jax.surrogates.series import SeriesProcess
 from bt_jax.surrogates.surrogate import HeldOut, Source, Surrogate
 from bt_jax.surrogates.timeline import Spline
 
-FORMAT = 1
-"""Raise this whenever a field of one of the classes below changes."""
+FORMAT = 2
+"""Raise this whenever a field of one of the classes below changes.
+
+Format 1 lacks `Surrogate.nonnegative`, whose default gives the curves that those files gave.
+"""
 
 _CLASSES = {
     c.__name__: c
@@ -46,13 +49,15 @@ def save(
     surrogate: Surrogate, path: str | Path, *, overwrite: bool = False, case: str = ""
 ) -> None:
     """Write a surrogate with its ranges, errors, identity, and the text of its `case` file."""
-    if Path(path).exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    require_suffix(path, ".npz")
     arrays: dict[str, Any] = {}
     tree = _encode(surrogate, "surrogate", arrays)
     header = json.dumps({"format": FORMAT, "versions": versions(), "case": case, "surrogate": tree})
-    with atomic(path) as draft, draft.open("wb") as file:
-        np.savez(file, header=header, **arrays)
+    with exclusive(path):
+        if Path(path).exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        with atomic(path) as draft, draft.open("wb") as file:
+            np.savez(file, header=header, **arrays)
 
 
 def load(path: str | Path) -> Surrogate:

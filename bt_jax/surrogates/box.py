@@ -77,7 +77,7 @@ def corners(axes: int) -> np.ndarray:
     return np.array(list(itertools.product((0.0, 1.0), repeat=axes)))
 
 
-def edge_design(count: int, stretch: np.ndarray, seed: int) -> np.ndarray:
+def edge_design(count: int, stretch: np.ndarray, seed: int | np.random.Generator) -> np.ndarray:
     """Halton points, as dense toward the faces as Chebyshev's. A longer design extends this."""
     halton = scipy.stats.qmc.Halton(len(stretch), seed=seed).random(count)
     return unbend(-np.cos(np.pi * halton), stretch)

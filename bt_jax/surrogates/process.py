@@ -21,6 +21,7 @@ from tinygp import kernels
 from tinygp.noise import Diagonal
 from tinygp.solvers import DirectSolver
 
+from bt_jax.core import sizes
 from bt_jax.surrogates import series
 from bt_jax.surrogates.box import Box, edge_design
 from bt_jax.surrogates.posterior import Posterior, Settings, left_out_error, search_bounds
@@ -84,6 +85,7 @@ def fit(
     stretch_axes: bool = True,
 ) -> Posterior:
     """The process through `curves` at `points` of the unit box."""
+    sizes.PROCESS_CURVES.require(len(points))
     _, distinct = np.unique(points, axis=0, return_index=True)  # a twin gives a left-out point away
     chosen = np.random.default_rng(seed).permutation(distinct)[:_MOST_TO_TUNE]
     log_stretch = box.log_stretch * stretch_axes

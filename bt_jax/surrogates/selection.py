@@ -1,29 +1,23 @@
 """Keep the candidate that does best on held-out curves, and make a surrogate of it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bt_jax.core.errors import SolveError
 from bt_jax.core.parameters import Parameters
 from bt_jax.surrogates.box import Box
-from bt_jax.surrogates.posterior import Posterior
 from bt_jax.surrogates.regressor import Regressor, errors, principal_modes
-from bt_jax.surrogates.surrogate import HeldOut, Source, Surrogate, describe, predict
+from bt_jax.surrogates.scoring import Curves, scored, typical
+from bt_jax.surrogates.surrogate import HeldOut, Source, Surrogate, describe
 from bt_jax.surrogates.timeline import Spline
 
-_MARGIN = 1.03  # on error bars: they are scaled on few curves, whose errors have heavy tails
-
-
-class Curves(NamedTuple):
-    """Curves, one a row, with their points in the unit box."""
-
-    points: np.ndarray
-    curves: np.ndarray
+_ROUNDING = 1e-9  # of the highest value: curves that dip no further below zero are not negative
+_PEAK_OVER_RMS = 10  # nor are those that dip by this many times the RMS error that they may have
 
 
 class Selection:
@@ -42,7 +36,7 @@ class Selection:
 
     def consider(self, regressor: Regressor, held_out: Curves) -> float:
         """Enter a candidate, and return the least e_l2 so far."""
-        cells = np.ix_(_typical(held_out.points), self.scored)
+        cells = np.ix_(typical(held_out.points), self.scored)
         error, _ = errors(regressor.at(held_out.points)[cells], held_out.curves[cells])
         if error < self.error:
             self.best, self.error = regressor, error
@@ -66,55 +60,36 @@ class Selection:
         )
         start = basis[0] * (identity.get("feed") == "washout")
         modes = Spline.through(self.nodes, basis, 3 if halfway is None else 7, start, self.jumps)
-        found = predict(regressor, modes, held_out.points, self.nodes)
-        typical, between, spread = _typical(held_out.points), None, None
-        if halfway is not None:
-            middles = (self.nodes[1:] + self.nodes[:-1]) / 2
-            between = np.array(
-                errors(
-                    predict(regressor, modes, held_out.points, middles)[typical], halfway[typical]
-                )[0]
-            )
-        if isinstance(regressor, Posterior):
-            spread = _spread(regressor, held_out.points, found - held_out.curves)
-            spread = np.interp(modes.knots, self.nodes, spread)
-        found, true = found[:, self.scored], held_out.curves[:, self.scored]
         fixed, case = describe(parameters, identity, box)
         defaults = dict(fixed) | {
             name: parameters[name]
             for name, (low, high) in box.ranges.items()
             if low <= parameters.get(name, np.nan) <= high
         }
-        e_l2 = errors(found[typical], true[typical])[0]
-        scores = box.from_unit(held_out.points), true, found, np.array(e_l2), between
         arrays = {
             "regressor": regressor,
-            "spread": spread,
             "parameters": {name: np.array(x, dtype=float) for name, x in defaults.items()},
             "times": self.times,
             "training_points": box.from_unit(training.points),
-            "error": np.array(max(e_l2, float(source.error))),
         }
-        return Surrogate(
+        unknown = jnp.full((), jnp.nan)
+        unscored = Surrogate(
             **jax.device_put(arrays),
             modes=modes,
-            held_out=HeldOut(*jax.device_put(scores)),
+            spread=None,
+            held_out=HeldOut({}, unknown, unknown, unknown, None),
+            error=unknown,
             box=box,
             fixed=fixed,
             last_time=float(self.times[-1]),
             case=case,
             source=source,
+            nonnegative=_nonnegative(np.vstack([training.curves, held_out.curves]), source),
         )
+        return scored(unscored, held_out, self.nodes, source, halfway)
 
 
-def _typical(points: np.ndarray) -> np.ndarray:
-    """Which points count in e_l2. Corners count only in e_max: in many axes they would rule it."""
-    corner = np.isin(points, (0, 1)).all(axis=1)
-    return np.asarray(~corner | corner.all())
-
-
-def _spread(process: Posterior, points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """The prior deviation at each time for which the error bars cover the held-out residuals."""
-    deviations = np.asarray(jax.jit(jax.vmap(process.deviation))(points))
-    standardised = residuals / deviations[:, None]
-    return _MARGIN * np.sqrt(np.mean(standardised**2, axis=0))
+def _nonnegative(curves: np.ndarray, source: Source) -> bool:
+    """Whether the curves stay at or above zero, as far as their accuracy tells."""
+    error = max(float(source.tolerance), float(source.error))
+    return bool(curves.min() >= -max(_PEAK_OVER_RMS * error, _ROUNDING) * curves.max())

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,6 +21,7 @@ from bt_jax.surrogates.regressor import Regressor, curve_errors
 from bt_jax.surrogates.timeline import Spline
 
 _BATCH = 1024  # points predicted at once: their features stay in the processor's cache
+_LEAST_SHARE = 1e-6  # of the feed: a slip or conversion below 1 ppm has its error measured on that
 
 
 class Source(eqx.Module):
@@ -28,7 +30,7 @@ class Source(eqx.Module):
     Attributes:
         tolerance: The solver's.
         error: The curves' relative error, by the solver's estimate.
-        reduced: Whether that is a reduced model's error, measured against full solves.
+        reduced: Whether that is the error of a reduced model that gave the held-out curves too.
     """
 
     tolerance: Array
@@ -47,7 +49,7 @@ class HeldOut(eqx.Module):
         points: Their parameters, by name.
         true: The curves at the surrogate's `times`, one a row.
         found: The surrogate's.
-        e_l2: Their relative L2 difference, corners aside. It may be less than their own error.
+        e_l2: Their relative L2 difference, corners and extremes aside, even below their own error.
         between: e_l2 halfway between the times that it was trained at; None for supplied curves.
     """
 
@@ -73,6 +75,7 @@ class Surrogate(Model):
         times: The times on which it is scored.
         spread: For a process, its prior standard deviation at each knot of `modes`.
         case: The `identity` of the model that it stands for.
+        nonnegative: Whether its curves are cut off at zero, as those that it learnt stay above.
     """
 
     regressor: Regressor
@@ -88,6 +91,7 @@ class Surrogate(Model):
     fixed: tuple[tuple[str, float], ...] = eqx.field(static=True)
     last_time: float = eqx.field(static=True)
     case: tuple[tuple[str, str], ...] = eqx.field(static=True)
+    nonnegative: bool = eqx.field(static=True, default=False)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -115,6 +119,21 @@ class Surrogate(Model):
         return max(float(self.held_out.errors.max()), float(self.source.error))
 
     @property
+    def slip_error(self) -> float:
+        """The worst relative error of the held-out curves' last values."""
+        return self._worst_at_the_end(np.asarray(self.held_out.true)[:, -1])
+
+    @property
+    def conversion_error(self) -> float:
+        """The worst relative error of one less those, which under a step is the conversion."""
+        return self._worst_at_the_end(1 - np.asarray(self.held_out.true)[:, -1])
+
+    def _worst_at_the_end(self, sizes: np.ndarray) -> float:
+        true, found = (np.asarray(x)[:, -1] for x in (self.held_out.true, self.held_out.found))
+        misses = np.maximum(abs(found - true), float(self.source.error) * abs(true))
+        return float((misses / np.maximum(abs(sizes), _LEAST_SHARE)).max())
+
+    @property
     def limits(self) -> Mapping[str, Limits]:
         held = {name: Limits(value, value) for name, value in self.fixed}
         return {name: Limits(*ends) for name, ends in self.ranges.items()} | held
@@ -129,7 +148,7 @@ class Surrogate(Model):
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
         curve = self.modes(times) @ self.regressor(jnp.stack(self.box.to_unit(parameters)))
-        return Solution(curve, jnp.asarray(Status.OK), self.error)
+        return Solution(self._cut_off(curve), jnp.asarray(Status.OK), self.error)
 
     def curves(
         self, points: Parameters, times: ArrayLike, progress: Progress = silent
@@ -143,14 +162,21 @@ class Surrogate(Model):
             full, times = self.admit({name: extreme(x) for name, x in columns.items()}, times)
         unit = np.stack(np.broadcast_arrays(*self.box.to_unit(full | columns)), axis=-1)
         count = len(next(iter(columns.values())))
-        return predict(
-            self.regressor, self.modes, np.broadcast_to(unit, (count, unit.shape[-1])), times
-        )
+        return self.at(np.broadcast_to(unit, (count, unit.shape[-1])), times)
+
+    def at(self, points: np.ndarray, times: ArrayLike) -> np.ndarray:
+        """The curves at points of the unit box, unchecked."""
+        return self._cut_off(predict(self.regressor, self.modes, points, times))
+
+    def _cut_off(self, curves: Any) -> Any:
+        """Unlike `maximum`, `where` keeps the whole slope of a value that is exactly zero."""
+        where = curves.__array_namespace__().where
+        return where(curves < 0, 0.0, curves) if self.nonnegative else curves
 
     def standard_deviation(self, parameters: Parameters, times: ArrayLike) -> Array:
         """A process's error bars: the model's curve lies within 1.96 of these 95 % of the time.
 
-        If it learnt from a reduced model, 1.96 of them are at least that one's error.
+        If it was scored on a reduced model, 1.96 of them are at least that one's error.
         """
         if not isinstance(self.regressor, Posterior) or self.spread is None:
             raise InputError(f"Only the method 'gp' gives error bars, not {self.method!r}.")

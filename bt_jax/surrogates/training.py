@@ -1,6 +1,8 @@
 """Training on a model's curves or on supplied ones."""
 
+import functools
 import inspect
+import itertools
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,13 +11,16 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, SolveError, unknown
 from bt_jax.core.model import Model, Progress, require_x64, silent
 from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.surrogates import cross, network, process
 from bt_jax.surrogates.box import Box, scoring_design
 from bt_jax.surrogates.regressor import Regressor, Samples
-from bt_jax.surrogates.selection import Curves, Selection
+from bt_jax.surrogates.scoring import Curves, extreme_points, scored, with_extremes
+from bt_jax.surrogates.selection import Selection
+from bt_jax.surrogates.solves import Solved, Solves, tolerance_of
 from bt_jax.surrogates.surrogate import Source, Surrogate
 from bt_jax.surrogates.timeline import front_times, graded_times
 
@@ -70,6 +75,7 @@ def train(
     seed: int = 0,
     progress: Progress = silent,
     solver_tolerance: float | None = None,
+    solves: Solves | None = None,
     **options: Any,
 ) -> Surrogate:
     """A surrogate of `model` inside `ranges`, from curves of its own choosing.
@@ -77,11 +83,12 @@ def train(
     Args:
         times: The times on which it is scored. It answers from zero to the last of them.
         method: "gp", "mlp", "cross", or "auto" for whichever does best on held-out curves.
-        budget: The most training curves. Scoring takes 40 more, and the corners of the box.
+        budget: The most training curves. Scoring takes 52 full solves, and the box's corners.
         tolerance: Stop once the held-out e_l2 is this small. A `ToleranceWarning` says how far
             training got if the budget ends first.
         solver_tolerance: The model is tightened to this. By default it is a tenth of `tolerance`,
             or else of the error that the budget may reach, provided that the model gets there.
+        solves: From `bt_jax.sweeps.resumable`, to go on after an interruption.
         options: For the named method: `kernel`; `activation`, `widths`, `steps` and `polish`;
             `interpolation`; and `stretch_axes` for the first two.
     """
@@ -98,21 +105,27 @@ def train(
     least = cross.least_budget(axes) if method == "cross" else axes + 2
     if budget < least:
         raise InputError(f"A budget of {budget} curves is too small here. Give at least {least}.")
+    if method in ("auto", "gp"):
+        sizes.PROCESS_CURVES.require(budget)
+    grid = simulated_times(model, times)
+    sizes.require_curves(budget, len(grid))
+    kept = solves or Solves()
+    kept.begin(model, box, grid)
 
     def learn(solver: Model) -> Surrogate:
-        return _learn(solver, box, times, method, budget, tolerance, seed, progress, options)
+        return _learn(solver, kept, times, method, budget, tolerance, seed, progress, options)
 
-    own = _tolerance_of(model)
+    own = tolerance_of(model)
     if asked := solver_tolerance or (tolerance or 0) / 10:
         surrogate = learn(model.with_tolerance(asked))
+    elif not own or (kept.known and kept.tolerance == own):  # an earlier run settled for that
+        surrogate = learn(model)
     else:
-        tighter = (
-            model.with_tolerance(default_solver_tolerance(own, axes, budget)) if own else model
-        )
+        tighter = model.with_tolerance(default_solver_tolerance(own, axes, budget))
         try:
             surrogate = learn(tighter)
         except SolveError:
-            if _tolerance_of(tighter) == own:
+            if tolerance_of(tighter) == own:
                 raise
             surrogate = learn(model)
     if tolerance and (reason := shortfall(surrogate, tolerance)):
@@ -141,7 +154,7 @@ def shortfall(surrogate: Surrogate, tolerance: float) -> str | None:
 
 def _learn(
     model: Model,
-    box: Box,
+    solves: Solves,
     times: np.ndarray,
     method: str,
     budget: int,
@@ -150,46 +163,71 @@ def _learn(
     progress: Progress,
     options: Mapping[str, Any],
 ) -> Surrogate:
-    """Simulate the held-out curves, then let the method ask for its own."""
-    grid = simulated_times(model, times)
+    """Solve the held-out curves in full, then let the method ask for its own.
+
+    Those may come from a reduced model, whose error then shows in the score.
+    """
+    box, grid = solves.box, solves.times
     scoring = scoring_design(box, _HELD_OUT, seed)
-    total = budget + len(scoring)
-    solver = model.for_sweep(box.ranges, grid, total, progress)
-    estimates: list[float] = []
+    total, done = budget + len(scoring), itertools.count(1)
+    reduced = functools.cache(lambda: model.for_sweep(box.ranges, grid, budget, progress))
+
+    def counted(found: Iterator[Solved]) -> Iterator[Solved]:
+        for solved in found:
+            progress(_TASK, min(next(done), total), total)
+            yield solved
 
     def simulate(points: np.ndarray) -> np.ndarray:
-        curves = []
-        named = [{name: float(x) for name, x in box.from_unit(point).items()} for point in points]
-        for solution in model.solve_each(named, grid, solver):
-            curves.append(np.asarray(solution.curve))
-            estimates.append(float(solution.error))
-            progress(_TASK, len(estimates), total)
-        return np.array(curves)
+        return np.array([curve[::2] for curve, _ in counted(solves.at(points, model, reduced))])
 
-    every = Samples(simulate, total)
-    _check_curves(every(scoring))
-    error = math.sqrt(np.mean(np.square(estimates)))
-    samples = Samples(lambda points: every(points)[:, ::2], budget)
+    true, source = _reference(counted(solves.at(scoring, model)), model)
+    samples = Samples(simulate, budget)
     explore = _explore_all if method == "auto" else _MODULES[method].explore
     selection = Selection(box, times, grid[::2], front_times(model, times[-1]))
     for regressor in explore(box, samples, tolerance, seed, **options):
-        unseen = scoring[[point not in samples for point in scoring]]
-        held_out = Curves(unseen, every(unseen)[:, ::2])
+        unseen = [point not in samples for point in scoring]
+        held_out = Curves(scoring[unseen], true[unseen, ::2])
         if selection.consider(regressor, held_out) <= (tolerance or 0):
             break
-    progress(_TASK, len(every), len(every))
-    return selection.finish(
+    surrogate = selection.finish(
         Curves(samples.points, samples.curves),
         held_out,
         model.parameters,
         model.identity,
-        Source(_tolerance_of(model), error, reduced=solver is not model),
-        halfway=every(unseen)[:, 1::2],
+        source,
+        halfway=true[unseen, 1::2],
     )
+    surrogate = _tried_at_extremes(surrogate, model, solves, seed)
+    progress(_TASK, total, total)
+    return surrogate
 
 
-def _tolerance_of(model: Model) -> float:
-    return float(getattr(model, "tolerance", 0))
+def _tried_at_extremes(surrogate: Surrogate, model: Model, solves: Solves, seed: int) -> Surrogate:
+    points = extreme_points(surrogate, seed)
+    true = np.array([curve for curve, _ in solves.at(points, model)])
+    return with_extremes(surrogate, Curves(points, true), solves.times)
+
+
+def _reference(full: Iterator[Solved], model: Model) -> tuple[np.ndarray, Source]:
+    """Full solves to score on, and their own accuracy."""
+    curves, errors = map(np.array, zip(*full, strict=True))
+    _check_curves(curves)
+    return curves, Source(tolerance_of(model), math.sqrt(np.mean(errors**2)))
+
+
+def score_on_full_solves(
+    surrogate: Surrogate, model: Model, seed: int = 0, solves: Solves | None = None
+) -> Surrogate:
+    """The surrogate with the errors that it has against `model`, at the points that `train` takes.
+
+    Curves set aside from a reduced model's sweep share its error, so they cannot show that.
+    """
+    times, kept = np.asarray(surrogate.times), solves or Solves()
+    kept.begin(model, surrogate.box, times)
+    points = scoring_design(surrogate.box, _HELD_OUT, seed)
+    true, source = _reference(kept.at(points, model), model)
+    surrogate = scored(surrogate, Curves(points, true), times, source)
+    return _tried_at_extremes(surrogate, model, kept, seed)
 
 
 def train_on_curves(
@@ -314,6 +352,7 @@ def _check_curves(curves: np.ndarray) -> None:
 
 def _checked_times(times: ArrayLike) -> np.ndarray:
     times = np.asarray(times, dtype=float)
+    sizes.TIMES.require(times.size)
     rising = times.ndim == 1 and times.size and times[0] >= 0 and (np.diff(times) > 0).all()
     if not rising or not 0 < times[-1] < np.inf:
         raise InputError("Training needs finite times that rise from zero or later. Sort them.")

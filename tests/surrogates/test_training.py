@@ -13,6 +13,7 @@ from bt_jax.surrogates import ToleranceWarning, design, train, train_on_curves
 from bt_jax.surrogates.regressor import errors
 from bt_jax.surrogates.timeline import front_times, graded_times
 from bt_jax.transport import ColumnModel
+from tests.checks import relative_error
 from tests.surrogates.column import RANGES, TIMES, FiniteColumn, uniform_points
 
 MODEL = FiniteColumn()
@@ -143,10 +144,12 @@ def test_error_bars_allow_for_a_reduced_model():
         def for_sweep(self, *_):
             return Biased(tolerance=1e-5)
 
-    surrogate, point = train(Reducible(), RANGES, TIMES, "gp"), {"Da": 0.3, "Pe": 0.2}
-    miss = np.linalg.norm(surrogate(point, TIMES) - MODEL(point, TIMES))
-    bars = 1.96 * np.linalg.norm(surrogate.standard_deviation(point, TIMES))
-    assert bars == pytest.approx(miss, rel=0.1)
+    surrogate, points = train(Reducible(), RANGES, TIMES, "gp"), uniform_points(RANGES)
+    assert surrogate.e_l2 == pytest.approx(1e-5, rel=0.1)
+    misses = np.abs(surrogate.curves(points, TIMES) - MODEL.curves(points, TIMES))
+    deviations = jax.vmap(lambda point: surrogate.standard_deviation(point, TIMES))(points)
+    assert np.mean(misses < 1.96 * deviations) >= 0.95
+    assert 1 < np.linalg.norm(deviations) / np.linalg.norm(misses) < 1.2
 
 
 def test_a_tolerance_is_not_met_on_curves_that_miss_it():
@@ -232,3 +235,34 @@ def test_bad_curves(supplied):
         train_on_curves({name: x[:4] for name, x in points.items()}, TIMES, curves[:4])
     with jax.enable_x64(False), pytest.raises(InputError, match="jax_enable_x64"):
         train_on_curves(points, TIMES, curves)
+
+
+def test_states_the_worst_relative_errors_of_slip_and_conversion():
+    model, ranges = ColumnModel(1.0, {"velocity": 1, "dispersion": 1}), {"decay": (1e-4, 30)}
+    surrogate = train(model, ranges, [50.0], "cross", budget=10)
+    points = {"decay": np.geomspace(*ranges["decay"], 500)}
+    slip = np.exp((1 - np.sqrt(1 + 4 * points["decay"])) / 2)
+    misses = np.abs(surrogate.curves(points, [50.0])[:, 0] - slip)
+    assert surrogate.slip_error == pytest.approx((misses / slip).max(), rel=0.5)
+    assert surrogate.conversion_error == pytest.approx((misses / (1 - slip)).max(), rel=0.5)
+    assert surrogate.conversion_error > 10 * surrogate.e_l2
+
+
+def test_is_negative_only_if_its_curves_are():
+    model = ColumnModel(30.0, {"dispersion": 0.5}, feed=Feed.pulse(10))
+    times, grid = np.linspace(1, 80, 80), {"velocity": np.geomspace(0.7, 1.5, 13)}
+    curves, points = model.curves(grid, times), {"velocity": np.linspace(0.7, 1.5, 30)}
+    surrogate = train_on_curves(grid, times, curves, "cross")
+    uncut = dataclasses.replace(surrogate, nonnegative=False)
+    assert uncut.curves(points, times).min() < -1e-5
+
+    def with_slopes(model):
+        curve = jax.vmap(lambda v: model({"velocity": v}, times))
+        return jax.jvp(curve, (points["velocity"],), (np.ones(30),))
+
+    (_, true), (values, slopes), (_, before) = map(with_slopes, (model, surrogate, uncut))
+    assert values.min() == surrogate.curves(points, times).min() == 0
+    assert np.array_equal(slopes[values > 0], before[values > 0])
+    assert relative_error(slopes, true) <= relative_error(before, true)
+    shifted = train_on_curves(grid, times, curves - 0.01, "cross")
+    assert shifted.curves(points, times).min() < -0.009
