@@ -16,7 +16,7 @@ from bt_jax.core.model import Model
 from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.io.files import atomic, check_format, reading, versions
 
-_FORMAT = 1
+_FORMAT = 2  # 1 has no `error`
 _NOTES = ("parameters", "identity", "tolerance", "reduced_error", "failure")  # of each medium
 
 _SEAL = b"\nbt-jax sha256 "  # with a hash of the file, after the end that NetCDF readers see
@@ -44,9 +44,10 @@ class Curves:
         ranges: What the points were drawn from.
         identity: The model's identity, which holds the medium's hash.
         tolerance: The model's tolerance, where it has one.
-        reduced_error: Where a reduced model gave the curves, its error against full solves.
+        reduced_error: Where a reduced model was used, the largest of the solved samples' `errors`.
         failure: Why the medium has no flow, if it has none.
         case: The text of the case file.
+        errors: Each sample's `Solution.error`; NaN where there is none.
     """
 
     points: dict[str, np.ndarray]
@@ -60,6 +61,11 @@ class Curves:
     reduced_error: float | None = None
     failure: str | None = None
     case: str = ""
+    errors: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if not self.errors.size:
+            object.__setattr__(self, "errors", np.full(len(self.status), np.nan))
 
     @classmethod
     def pending(cls, points: Parameters, times: ArrayLike, **notes: Any) -> Self:
@@ -101,11 +107,12 @@ class Curves:
         """Only the samples that have a curve."""
         ok = self.status == 0
         points = {name: values[ok] for name, values in self.points.items()}
-        return replace(self, points=points, curves=self.curves[ok], status=self.status[ok])
+        kept = {part: getattr(self, part)[ok] for part in ("curves", "status", "errors")}
+        return replace(self, points=points, **kept)
 
 
 def save_curves(curves: Curves | Mapping[str, Curves], path: str | Path) -> None:
-    """Write NetCDF: `curve` (sample, time), `status`, and one variable for each parameter.
+    """Write NetCDF: `curve` (sample, time), `status`, `error`, and one variable for each parameter.
 
     Curves of named media, at the same points and times, gain the first dimension `medium`.
     """
@@ -123,6 +130,7 @@ def save_curves(curves: Curves | Mapping[str, Curves], path: str | Path) -> None
         "time": (("time",), first.times),
         "curve": ((*lead, "sample", "time"), np.asarray(gathered("curves"))),
         "status": ((*lead, "sample"), np.asarray(gathered("status"))),
+        "error": ((*lead, "sample"), np.asarray(gathered("errors"))),
     }
     memory = io.BytesIO()  # HDF5 does not recover from a full disk
     with h5netcdf.File(memory, "w") as file:
@@ -137,19 +145,21 @@ def save_curves(curves: Curves | Mapping[str, Curves], path: str | Path) -> None
         notes |= {"ranges": first.ranges, "versions": versions()}
         file.attrs.update({name: json.dumps(note) for name, note in notes.items()})
         file.attrs.update(format=_FORMAT, case=first.case)
+    memory.seek(0, io.SEEK_END)
+    memory.write(_seal(memory.getbuffer()))
     with atomic(path) as draft:
-        draft.write_bytes(_sealed(memory.getvalue()))
+        draft.write_bytes(memory.getbuffer())
 
 
-def _sealed(body: bytes) -> bytes:
-    return body + _SEAL + hashlib.sha256(body).hexdigest().encode()
+def _seal(body: bytes | memoryview) -> bytes:
+    return _SEAL + hashlib.sha256(body).hexdigest().encode()
 
 
 def _checked(path: Path) -> io.BytesIO:
     """HDF5 may hang on a damaged file, or misread it. One that another tool saved has no seal."""
     content = path.read_bytes()
-    body, seal, _ = content.rpartition(_SEAL)
-    if seal and _sealed(body) != content:
+    end = content.rfind(_SEAL)
+    if end >= 0 and _seal(memoryview(content)[:end]) != content[end:]:
         raise ValueError("its checksum does not match")
     return io.BytesIO(content)
 
@@ -175,6 +185,8 @@ def load_media_curves(path: str | Path) -> dict[str, Curves]:
         }
         own = {name: json.loads(file.attrs[name]) for name in _NOTES}
         own |= {"curves": file["curve"][...], "status": file["status"][...]}
+        if "error" in file.variables:
+            own["errors"] = file["error"][...]
         if "medium" not in file.dimensions:
             return {SOLE: Curves(**shared, **own)}
         return {

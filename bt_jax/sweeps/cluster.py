@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from bt_jax.core.errors import BtJaxError, InputError
 from bt_jax.core.model import Progress
 from bt_jax.io.results import Curves
 from bt_jax.sweeps.ledger import Ledger
-from bt_jax.sweeps.work import Design, Job, Solver
+from bt_jax.sweeps.work import Design, Job, Solver, batches
 
 try:
     import cloudpickle
@@ -30,6 +31,7 @@ try:
 except ImportError:
     raise InputError("A scheduler needs Dask. Install bt-jax with its `dask` extra.") from None
 
+_REDUCED_BATCH = 64  # curves in one task: a reduced one takes about as long as sending a task
 _DEVICE = threading.Lock()  # one task at a time, however many threads a worker has
 
 
@@ -118,7 +120,8 @@ class Cluster:
             found, (name, rows) = future.result(), self._running.pop(future)
             if rows is None:
                 place = self._beside(name) if waiting else {}
-                for batch in ledger.begin(name, found):
+                size = 1 if found.reduced_error is None else _REDUCED_BATCH
+                for batch in batches(ledger.begin(name, found), size):
                     start(name, batch, self._submit(_solve, self._solvers[name], batch, **place))
             else:
                 ledger.record(name, rows, *found)
@@ -189,4 +192,4 @@ def _plan(parcel: _Parcel) -> Curves:
 
 
 def _solve(parcel: _Parcel, rows: Any) -> Any:
-    return next(parcel.solver.solve([rows]))
+    return [np.array(part) for part in zip(*parcel.solver.solve(rows), strict=True)]

@@ -1,25 +1,15 @@
-"""What a sweep has found so far, and the file from which it goes on after an interruption."""
+"""What a sweep has found so far, and what it takes over from an earlier run."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from bt_jax.core.errors import InputError
 from bt_jax.core.model import Progress
-from bt_jax.io.files import remove_drafts
-from bt_jax.io.results import NO_FLOW, PENDING, Curves, load_media_curves, save_curves
-
-_BATCH = 64  # curves at a time from a reduced model
-_SAVE_EVERY = 2.0  # seconds
-_REST = 10  # a large file waits this many times as long as it took to save
-
-
-class _OtherFile(InputError):
-    """A file from which this sweep cannot go on."""
+from bt_jax.io.results import NO_FLOW, PENDING, Curves
+from bt_jax.sweeps.checkpoint import Checkpoint, load_earlier, other_run, require_same
 
 
 class Ledger:
@@ -28,110 +18,111 @@ class Ledger:
     def __init__(
         self, blanks: dict[str, Curves], path: str | Path | None, progress: Progress
     ) -> None:
-        self.entries, self._progress = blanks, progress
-        self._path = Path(path) if path else None
-        self._partial = Path(f"{path}.partial") if path else None
-        self._due = 0.0
+        self._entries, self._progress = blanks, progress
+        self._checkpoint = Checkpoint(Path(path), lambda: self.entries) if path else None
+        self._done, self._total = 0, sum(len(blank.status) for blank in blanks.values())
+
+    @property
+    def entries(self) -> dict[str, Curves]:
+        """The curves so far, with a `reduced_error` that holds for each of them."""
+        return {name: _with_reduced_error(entry) for name, entry in self._entries.items()}
 
     @property
     def unfinished(self) -> list[str]:
         """The media with pending curves."""
-        return [name for name, entry in self.entries.items() if (entry.status == PENDING).any()]
+        return [name for name, entry in self._entries.items() if (entry.status == PENDING).any()]
 
     def resume(self, plan_of: Callable[[str], Curves], overwrite: bool) -> None:
         """Take over what an earlier run of this sweep stored. Another sweep's file is an error.
 
         With `overwrite`, only an interrupted run of this same sweep is kept.
         """
-        if self._path and self._partial and overwrite:
-            with suppress(_OtherFile):
-                self._take_over(self._partial, plan_of)
-        elif found := [path for path in (self._path, self._partial) if path and path.exists()]:
-            self._take_over(found[0], plan_of)
-            if found[0] == self._path and not self.unfinished:
-                self._path = self._partial = None  # there is nothing to write
+        if not (checkpoint := self._checkpoint):
+            return
+        if checkpoint.result.exists() and not overwrite:
+            self._take_over(checkpoint.result, plan_of)
+            if not self.unfinished:
+                self._checkpoint = None  # there is nothing to write
+                return
+        checkpoint.resume(lambda path: self._take_over(path, plan_of, unless_empty=True), overwrite)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
         """Save however the block ends, and under the final name if it ends well."""
-        self._save()  # an unwritable place fails before the work, not after it
-        try:
+        if not (checkpoint := self._checkpoint):
             yield
-        finally:
-            self._save()
-        if self._path and self._partial:
-            self._partial.replace(self._path)
-            remove_drafts(self._partial)
-
-    def begin(self, name: str, plan: Curves) -> list[np.ndarray]:
-        """Note what is known of a medium's model, and return its pending samples in batches."""
-        entry = self.entries[name]
-        status = np.where(entry.status == PENDING, plan.status, entry.status)
-        self.entries[name] = replace(plan, curves=entry.curves, status=status)
-        self._report()
-        rows, size = np.flatnonzero(status == PENDING), 1 if plan.reduced_error is None else _BATCH
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-    def record(self, name: str, rows: np.ndarray, curves: np.ndarray, status: np.ndarray) -> None:
-        """Enter solved samples."""
-        entry = self.entries[name]
-        entry.curves[rows] = curves  # first, so that no interruption leaves a status without one
-        entry.status[rows] = status
-        if time.monotonic() >= self._due:
-            self._save()
-        self._report()
-
-    def _report(self) -> None:
-        status = np.concatenate([entry.status for entry in self.entries.values()])
-        self._progress("Simulating curves", int((status != PENDING).sum()), len(status))
-
-    def _save(self) -> None:
-        if self._partial:
-            start = time.monotonic()
-            save_curves(self.entries, self._partial)
-            self._due = start + max(_SAVE_EVERY, _REST * (time.monotonic() - start))
-
-    def _take_over(self, path: Path, plan_of: Callable[[str], Curves]) -> None:
-        try:
-            earlier = load_media_curves(path)
-        except InputError as error:
-            raise _OtherFile(str(error)) from error
-        started = [name for name, entry in earlier.items() if _started(entry)]
-        if not started and path == self._partial:
             return
-        if list(earlier) != list(self.entries):
-            raise _another(path, "media")
-        for name, blank in self.entries.items():
-            _require_same(path, blank, earlier[name], "ranges", "times", "points")
-            if not blank.identity.items() <= earlier[name].identity.items():
-                raise _another(path, f"medium {name!r}")
+        checkpoint.save()  # an unwritable place fails before the work, not after it
+        with checkpoint.guarding():
+            yield
+            checkpoint.save()
+        checkpoint.path.replace(checkpoint.result)
+
+    def begin(self, name: str, plan: Curves) -> np.ndarray:
+        """Note what is known of a medium's model, and return its pending samples."""
+        entry = self._entries[name]
+        status = np.where(entry.status == PENDING, plan.status, entry.status)
+        reduced = plan.reduced_error if entry.reduced_error is None else entry.reduced_error
+        self._entries[name] = replace(
+            plan, curves=entry.curves, status=status, errors=entry.errors, reduced_error=reduced
+        )
+        self._done = sum(int((each.status != PENDING).sum()) for each in self._entries.values())
+        self._advance(0)
+        return np.flatnonzero(status == PENDING)
+
+    def record(
+        self,
+        name: str,
+        rows: np.ndarray,
+        curves: np.ndarray,
+        errors: np.ndarray,
+        status: np.ndarray,
+    ) -> None:
+        """Enter solved samples."""
+        entry = self._entries[name]
+        entry.curves[rows], entry.errors[rows] = curves, errors
+        entry.status[rows] = status  # last, so that no interruption leaves one without its curve
+        if self._checkpoint:
+            self._checkpoint.save_if_due()
+        self._advance(len(rows))
+
+    def _advance(self, count: int) -> None:
+        self._done += count
+        self._progress("Simulating curves", self._done, self._total)
+
+    def _take_over(
+        self, path: Path, plan_of: Callable[[str], Curves], unless_empty: bool = False
+    ) -> None:
+        earlier = load_earlier(path)
+        started = [name for name, entry in earlier.items() if _started(entry)]
+        if not started and unless_empty:
+            return
+        if list(earlier) != list(self._entries):
+            raise other_run(path, "media")
+        for name, mine in self._entries.items():
+            require_same(path, mine, earlier[name], "ranges", "times", "points")
+            if not mine.identity.items() <= earlier[name].identity.items():
+                raise other_run(path, f"medium {name!r}")
         # All models are made the same way, so one vouches for the settings of all.
         for name in started[:1]:
-            _require_same(path, plan_of(name), earlier[name], "identity", "parameters", "tolerance")
+            require_same(path, plan_of(name), earlier[name], "identity", "parameters", "tolerance")
         if started:
-            self.entries = earlier
-            for entry in earlier.values():  # the user may have mended what they failed on
-                entry.status[entry.status > 0] = PENDING
+            self._entries = earlier
+            for entry in earlier.values():
+                entry.status[entry.status > 0] = PENDING  # the user may have mended the cause
+                if entry.reduced_error is not None:  # format 1 vouched for no single curve
+                    unchecked = (entry.status == 0) & np.isnan(entry.errors)
+                    entry.status[unchecked], entry.curves[unchecked] = PENDING, np.nan
 
 
 def _started(entry: Curves) -> bool:
     return not np.isin(entry.status, (PENDING, NO_FLOW)).all()
 
 
-def _require_same(path: Path, one: Curves, other: Curves, *parts: str) -> None:
-    for part in parts:
-        if not _same(getattr(one, part), getattr(other, part)):
-            raise _another(path, part)
-
-
-def _same(one: object, other: object) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    return np.array_equal(np.asarray(one), np.asarray(other))
-
-
-def _another(path: Path, part: str) -> InputError:
-    return _OtherFile(
-        f"{path} holds another sweep, which differs in its {part}. Choose another name, "
-        "or replace it with --force (in Python, overwrite=True)."
-    )
+def _with_reduced_error(entry: Curves) -> Curves:
+    if entry.reduced_error is None:
+        return entry
+    errors = entry.errors[entry.status == 0]
+    # Full solves from a file of format 1 have no estimate, but met their tolerance.
+    known = np.where(np.isnan(errors), entry.tolerance or 0.0, errors)
+    return replace(entry, reduced_error=float(known.max(initial=0.0)))

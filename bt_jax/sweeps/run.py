@@ -1,6 +1,7 @@
 """The two kinds of sweep, and the choice of where they run."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from bt_jax.core.errors import InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Ranges
+from bt_jax.io.files import exclusive, require_suffix
 from bt_jax.io.results import SOLE, Curves
 from bt_jax.medium import Medium
 from bt_jax.sweeps.ledger import Ledger
@@ -75,7 +77,7 @@ def sweep_media(
     jobs = {
         name: Job(partial(_if_open, build, medium), medium.digest) for name, medium in media.items()
     }
-    design = Design.of(ranges, times, samples, seed, case)
+    design = Design.of(ranges, times, samples, seed, case, len(jobs))
     return _run(jobs, design, path, overwrite, scheduler, progress)
 
 
@@ -94,6 +96,8 @@ def _run(
     scheduler: Any,
     progress: Progress,
 ) -> dict[str, Curves]:
+    if path:
+        require_suffix(path, ".nc")
     if scheduler is None:
         place: Any = Local(jobs, design, progress)
     else:
@@ -101,7 +105,7 @@ def _run(
 
         place = connect(scheduler, jobs, design, progress)
     ledger = Ledger({name: design.blank(job) for name, job in jobs.items()}, path, progress)
-    with place as runner:
+    with exclusive(path) if path else nullcontext(), place as runner:
         ledger.resume(runner.plan, overwrite)
         with ledger.kept():
             runner.complete(ledger)

@@ -1,14 +1,13 @@
 """The steps of a sweep, which are the same in this process and on a cluster's workers."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Ranges
@@ -16,8 +15,7 @@ from bt_jax.io.results import NO_FLOW, Curves
 from bt_jax.surrogates import design
 from bt_jax.sweeps.ledger import Ledger
 
-_MEDIA_COMPILED = 8  # each has its own programs, which JAX would otherwise keep for ever
-_media_built = itertools.count(1)
+_POINTS_AT_ONCE = 4096  # handed to a model together, as a dictionary each
 
 
 class Job(NamedTuple):
@@ -37,7 +35,10 @@ class Design:
     case: str
 
     @classmethod
-    def of(cls, ranges: Ranges, times: ArrayLike, samples: int, seed: int, case: str) -> Self:
+    def of(
+        cls, ranges: Ranges, times: ArrayLike, samples: int, seed: int, case: str, media: int = 1
+    ) -> Self:
+        sizes.require_curves(samples, np.size(times), media)
         if samples < 1:
             raise InputError(f"A sweep needs at least one sample, not {samples}.")
         if not ranges and samples > 1:
@@ -72,8 +73,6 @@ class Solver:
     def of(cls, job: Job, design: Design) -> Self:
         """Make the job's model, which is where its flow is solved."""
         blank = design.blank(job)
-        if job.digest and next(_media_built) % _MEDIA_COMPILED == 0:
-            jax.clear_caches()
         try:
             model = job.make()
         except SolveError as error:
@@ -87,7 +86,8 @@ class Solver:
         plan = Curves.planned(
             model, design.points, design.times, ranges=design.ranges, case=design.case
         )
-        return cls(replace(plan, identity=plan.identity | blank.identity), model)
+        unsolved = np.broadcast_to(np.nan, plan.curves.shape)  # the ledger holds the curves
+        return cls(replace(plan, curves=unsolved, identity=plan.identity | blank.identity), model)
 
     def reduced(self, progress: Progress = silent) -> Self:
         """With a stand-in, where that is the cheaper way to all of the curves."""
@@ -97,19 +97,21 @@ class Solver:
         )
         if fast is self.full:
             return self
-        if (error := getattr(fast, "error", None)) is not None:
-            plan = replace(plan, reduced_error=float(error))
-        return replace(self, plan=plan, fast=fast)
+        return replace(self, plan=replace(plan, reduced_error=0.0), fast=fast)
 
-    def solve(self, batches: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The curves and statuses of each batch of samples."""
+    def solve(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, float, int]]:
+        """The curve, error and status of each of these samples."""
         assert self.full is not None
         columns = self.plan.points.items()
-        points = [{name: x[row] for name, x in columns} for rows in batches for row in rows]
-        solved = self.full.solve_each(points, self.plan.times, self.fast, throw=False)
-        for rows in batches:
-            found = list(itertools.islice(solved, len(rows)))
-            yield np.array([s.curve for s in found]), np.array([int(s.status) for s in found])
+        for batch in batches(rows, _POINTS_AT_ONCE):
+            points = [{name: x[row] for name, x in columns} for row in batch]
+            for found in self.full.solve_each(points, self.plan.times, self.fast, throw=False):
+                yield np.asarray(found.curve), float(found.error), int(found.status)
+
+
+def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """`rows` in parts of at most this size."""
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 class Local:
@@ -140,6 +142,6 @@ class Local:
     def _finish(self, name: str, ledger: Ledger) -> None:
         self.plan(name)
         solver = self._made.pop(name).reduced(self._progress)
-        batches = ledger.begin(name, solver.plan)
-        for rows, found in zip(batches, solver.solve(batches), strict=False):
-            ledger.record(name, rows, *found)
+        rows = ledger.begin(name, solver.plan)
+        for row, found in zip(rows, solver.solve(rows), strict=False):
+            ledger.record(name, row[None], *map(np.asarray, found))

@@ -30,3 +30,15 @@ class Tank(Model):
 
 def tank(breaks=9.0, rate=1.0):
     return Tank({"rate": jnp.asarray(rate), "breaks": jnp.asarray(breaks)})
+
+
+def exact(points):
+    return 1 - np.exp(-np.outer(points["rate"], TIMES))
+
+
+class Reduced(Tank):
+    """A stand-in that errs by a thousandth of the rate, and says so."""
+
+    def evaluate(self, parameters, times):
+        true, error = super().evaluate(parameters, times), 1e-3 * parameters["rate"]
+        return Solution((1 + error) * true.curve, true.status, error)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 import xarray
@@ -79,3 +80,12 @@ def test_it_goes_on_with_the_same_media_and_settings_only(tmp_path):
     assert built == [MEDIA["narrow"], MEDIA["wide"]]  # the first only to check the settings
     for name, whole in sweep_media(build, MEDIA, RANGES, TIMES, 4).items():
         np.testing.assert_array_equal(load_curves(path, name).curves, whole.curves)
+
+
+def test_many_media_leave_the_callers_programs_compiled():
+    traces = []
+    mine = jax.jit(lambda x: traces.append(x) or x)
+    mine(1.0)
+    sweep_media(build, {str(k): slit(2) for k in range(9)}, {}, TIMES)
+    mine(1.0)
+    assert len(traces) == 1

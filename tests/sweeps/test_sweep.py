@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5netcdf
@@ -12,8 +13,8 @@ import pytest
 import xarray
 
 from bt_jax import InputError, Status, load_curves, sweep
-from bt_jax.sweeps import ledger
-from tests.sweeps.tank import RANGES, TIMES, Tank, tank
+from bt_jax.sweeps import checkpoint
+from tests.sweeps.tank import RANGES, TIMES, Reduced, Tank, exact, tank
 
 
 @pytest.fixture
@@ -21,8 +22,8 @@ def solves(monkeypatch):
     """The points that get solved, while a sweep saves after each."""
     solve, calls = Tank.solve, []
     monkeypatch.setattr(Tank, "solve", lambda *a, **k: calls.append(a[1]) or solve(*a, **k))
-    monkeypatch.setattr(ledger, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(ledger, "_REST", 0)
+    monkeypatch.setattr(checkpoint, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(checkpoint, "_REST", 0)
     return calls
 
 
@@ -67,7 +68,7 @@ def test_it_goes_on_after_ctrl_c(tmp_path, solves, monkeypatch, overwrite, threa
             signal.default_int_handler(signal.SIGINT, None)
 
     monkeypatch.setattr(Tank, "at_once", threads)
-    monkeypatch.setattr(ledger, "_SAVE_EVERY", np.inf)  # the interruption itself must save
+    monkeypatch.setattr(checkpoint, "_SAVE_EVERY", np.inf)  # the interruption itself must save
     with pytest.raises(KeyboardInterrupt):
         sweep(tank(), RANGES, TIMES, 6, path=tmp_path / "curves.nc", progress=interrupt)
     assert_goes_on(tmp_path / "curves.nc", solves, 2, overwrite=overwrite)
@@ -76,9 +77,9 @@ def test_it_goes_on_after_ctrl_c(tmp_path, solves, monkeypatch, overwrite, threa
 KILLED_WHILE_SAVING = """
 import itertools, os, signal, sys, jax
 jax.config.update("jax_enable_x64", True)
-from bt_jax.sweeps import ledger, sweep
+from bt_jax.sweeps import checkpoint, sweep
 from tests.sweeps.tank import RANGES, TIMES, tank
-ledger._SAVE_EVERY = ledger._REST = 0
+checkpoint._SAVE_EVERY = checkpoint._REST = 0
 curves = itertools.count()
 os.fsync = lambda file: next(curves) == 4 and os.kill(os.getpid(), signal.SIGKILL)
 sweep(tank(), RANGES, TIMES, 6, path=sys.argv[1])
@@ -171,3 +172,33 @@ def test_a_forced_run_that_cannot_make_its_model_keeps_what_was_saved(tmp_path, 
     with pytest.raises(InputError, match="memory"):
         sweep(too_large, RANGES, TIMES, 6, path=path, overwrite=True)
     assert_goes_on(path, solves, 2)
+
+
+def test_the_reduced_error_is_that_of_the_worst_stored_curve(tmp_path, monkeypatch):
+    def interrupt(task, done, total):
+        if done == 9:
+            raise KeyboardInterrupt
+
+    path = tmp_path / "curves.nc"
+    monkeypatch.setattr(Tank, "for_sweep", lambda *a: Reduced(tank(breaks=2.5).parameters))
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tank(), RANGES, TIMES, 10, path=path, progress=interrupt)
+    monkeypatch.undo()  # the last curve is a full solve, as on a machine with less memory
+    for found in sweep(tank(), RANGES, TIMES, 10, path=path), load_curves(path):
+        true = found.curves[:, -1] / exact(found.points)[:, -1] - 1
+        np.testing.assert_allclose(found.errors, true, atol=1e-12)
+        assert 1e-3 < found.reduced_error == found.errors.max() <= 2.5e-3
+    assert sweep(tank(), RANGES, TIMES, 10).reduced_error is None
+
+
+def test_a_second_sweep_to_the_same_file_is_refused_while_the_first_runs(tmp_path):
+    path, refusals = tmp_path / "curves.nc", []
+
+    def second(task, done, total):
+        with ThreadPoolExecutor(1) as other:
+            attempt = other.submit(sweep, tank(8.0), RANGES, TIMES, 3, path=path, overwrite=True)
+            refusals.append(str(attempt.exception()))
+
+    sweep(tank(), RANGES, TIMES, 3, path=path, progress=second)
+    assert refusals and all("Another run is writing" in refusal for refusal in refusals)
+    assert load_curves(path).parameters == {"breaks": 9}
