@@ -1,6 +1,7 @@
 """The `bt-jax` command. JAX is imported inside the commands, so that help is instant."""
 
 import gc
+import io
 import sys
 
 import typer
@@ -39,6 +40,8 @@ def program() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A failure that the user can mend is a message, and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has m² and ×
     try:
         app(arguments, prog_name="bt-jax")
     except BtJaxError as error:

@@ -8,11 +8,16 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bt_jax.cli.outputs import holding_claims
 from bt_jax.core.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass
@@ -25,6 +30,21 @@ class Report:
     def wrote(self, *paths: Any) -> None:
         """Note files that the command wrote."""
         self.data.setdefault("files", []).extend(map(str, paths))
+
+    def draw(self, path: Path, plot: Callable[[], "Figure"]) -> None:
+        """Write the figure that `plot` makes. If that fails, say why, and keep the result."""
+        from bt_jax.plot.figures import save
+
+        try:
+            if path.resolve() in (Path(file).resolve() for file in self.data.get("files", ())):
+                raise InputError("This command has written another file of that name.")
+            save(plot(), path)
+        except Exception as error:
+            cause = str(error).strip() or type(error).__name__
+            self.data.setdefault("not_drawn", {})[str(path)] = cause
+            typer.echo(f"Warning: {path} was not drawn. {cause}", err=True)
+        else:
+            self.wrote(path)
 
     def __str__(self) -> str:
         files = self.data.get("files")
@@ -53,7 +73,8 @@ def register(app: typer.Typer, command: Callable[..., Report]) -> None:
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def run(*, device: Device, as_json: bool, **options: Any) -> None:
         _start_jax(device)
-        report = command(**options)
+        with holding_claims():
+            report = command(**options)
         typer.echo(json.dumps(_plain(report.data), allow_nan=False) if as_json else str(report))
 
     options = [*inspect.signature(command).parameters.values()] + [

@@ -11,7 +11,8 @@ from bt_jax.cli.command import Report
 from bt_jax.cli.fit import fit
 from bt_jax.cli.flow import flow
 from bt_jax.cli.inspect import inspect
-from bt_jax.cli.options import Force, claim, describe, open_case
+from bt_jax.cli.options import Force, describe, open_case
+from bt_jax.cli.outputs import claim
 from bt_jax.cli.simulate import simulate
 from bt_jax.cli.sweep import sweep
 from bt_jax.cli.train import train

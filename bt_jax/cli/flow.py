@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Force, Picture, claim, open_case
+from bt_jax.cli.options import CaseFile, Force, Picture, open_case
+from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 
 _DARCY = 9.869233e-13  # m²
@@ -51,9 +52,7 @@ def flow(
         save_vtk(medium, vtk, velocity_over_superficial=centred_velocity(study.flow))
         report.wrote(vtk)
     if figure:
-        from bt_jax.plot.figures import save
         from bt_jax.plot.slices import plot_flow
 
-        save(plot_flow(study.flow), figure)
-        report.wrote(figure)
+        report.draw(figure, lambda: plot_flow(study.flow))
     return report

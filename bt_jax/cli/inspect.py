@@ -12,7 +12,6 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
     """
     from bt_jax.case.memory import curve_job, needed_memory
     from bt_jax.medium import Phase
-    from bt_jax.plot.figures import save
     from bt_jax.plot.slices import plot_medium
     from bt_jax.runtime import machine
 
@@ -60,9 +59,7 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
             )
     if not medium.connected_porosity:
         report.lines["Blocked"] = f"no path along axis {medium.axis}, so nothing can flow"
-    figure = figure or case.with_name(f"{case.stem}-medium.png")
-    save(plot_medium(stages), figure)
-    report.wrote(figure)
+    report.draw(figure or case.with_name(f"{case.stem}-medium.png"), lambda: plot_medium(stages))
     return report
 
 

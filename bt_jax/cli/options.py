@@ -1,12 +1,12 @@
 """Arguments and options that several commands take."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bt_jax.cli.outputs import require_writable
 from bt_jax.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ Settings = Annotated[
 def _picture(path: Path | None) -> Path | None:
     if path and path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise typer.BadParameter("A picture's name must end in .png, .pdf or .svg.")
+    if path:
+        require_writable(path)
     return path
 
 
@@ -58,16 +60,3 @@ def parse_settings(settings: list[str] | None) -> dict[str, float]:
 def describe(values: Mapping[str, Any]) -> str:
     """Parameters as one line."""
     return ", ".join(f"{name} = {float(value):.4g}" for name, value in values.items())
-
-
-def claim(path: Path | None, force: bool) -> None:
-    """Check before the work that a result can be written, and replaces none unasked."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file's name.")
-    if path.exists() and not force:
-        raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"Cannot write in {folder}. Choose another place for {path.name}.")

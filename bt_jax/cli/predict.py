@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import Force, Picture, Settings, claim, describe, parse_settings
+from bt_jax.cli.options import Force, Picture, Settings, describe, parse_settings
+from bt_jax.cli.outputs import claim
 
 
 def predict(
@@ -23,7 +24,7 @@ def predict(
     """Give a surrogate's curve. Parameters that are not set keep the case's values."""
     from bt_jax.io.surrogates import load
 
-    claim(out, force)
+    claim(out, force, ".csv")
     surrogate = load(model)
     values, times = surrogate.admit(parse_settings(settings), time or surrogate.times)
     curve = surrogate(values, times)
@@ -45,8 +46,6 @@ def predict(
         report.wrote(out)
     if figure:
         from bt_jax.plot.curves import plot_curve
-        from bt_jax.plot.figures import save
 
-        save(plot_curve(times, curve, describe(varied)), figure)
-        report.wrote(figure)
+        report.draw(figure, lambda: plot_curve(times, curve, describe(varied)))
     return report

@@ -1,6 +1,7 @@
 """`bt-jax simulate`."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,17 +13,18 @@ from bt_jax.cli.options import (
     Force,
     Picture,
     Settings,
-    claim,
     describe,
     open_case,
     parse_settings,
     picture_option,
 )
+from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 from bt_jax.core.errors import InputError
 
 if TYPE_CHECKING:
     from bt_jax.case import Case
+    from bt_jax.core.solution import Solution
 
 _FRAMES = 6
 
@@ -44,7 +46,7 @@ def simulate(
 
     from bt_jax.core.solution import distance
 
-    claim(out, force)
+    claim(out, force, ".nc" if out and out.suffix.lower() == ".nc" else ".csv")
     if vtk := vtk and vtk.with_suffix(".pvd"):
         from bt_jax.io.vtk import frame_path
 
@@ -85,17 +87,15 @@ def simulate(
         if balance is not None:
             report.lines["Mass balance"] = f"{float(balance):.1e} of the inflow"
         if out:
-            _store(study, values, curve, out)
+            _store(study, values, solution, out)
             report.wrote(out)
         if figure:
             from bt_jax.plot.curves import plot_curve
-            from bt_jax.plot.figures import save
 
-            save(plot_curve(times, curve, describe(parameters)), figure)
-            report.wrote(figure)
+            report.draw(figure, lambda: plot_curve(times, curve, describe(parameters)))
         if front or vtk:
             with display.doing("Simulating the fields"):
-                report.wrote(*_fields(study, values, curve, front, vtk))
+                _show_fields(report, study, values, curve, front, vtk)
         if refine > 1:
             # Richardson's estimate at first order, which is the cautious one.
             change = float(distance(finer, curve))
@@ -105,34 +105,38 @@ def simulate(
     return report
 
 
-def _store(study: "Case", values: dict[str, float], curve: Any, path: Path) -> None:
+def _store(study: "Case", values: dict[str, float], solution: "Solution", path: Path) -> None:
     from bt_jax.io.results import Curves, save_curves, save_table
 
-    if path.suffix != ".nc":
-        save_table(study.times, curve, path)
+    if path.suffix.lower() != ".nc":
+        save_table(study.times, solution.curve, path)
         return
     planned = Curves.planned(study.model, {}, study.times, fixed=values, case=study.text)
-    planned.curves[:], planned.status[:] = curve, 0
+    planned.curves[:], planned.errors[:], planned.status[:] = solution.curve, solution.error, 0
     save_curves(planned, path)
 
 
-def _fields(
-    study: "Case", values: dict[str, float], curve: Any, front: Path | None, vtk: Path | None
-) -> list[Path]:
+def _show_fields(
+    report: Report,
+    study: "Case",
+    values: dict[str, float],
+    curve: Any,
+    front: Path | None,
+    vtk: Path | None,
+) -> None:
     """Draw or export the fields, at times that end when the curve has all but settled."""
     import numpy as np
 
     from bt_jax.io.vtk import save_series
-    from bt_jax.plot.figures import save
     from bt_jax.plot.slices import plot_front
 
     travel = np.cumsum(np.abs(np.diff(curve, prepend=curve[0])))
     end = study.times[np.searchsorted(travel, 0.95 * travel[-1])] or study.times[-1]
     times = (end * np.geomspace(0.02, 1, _FRAMES)).tolist()
     model: Any = study.model
-    fields = np.asarray(model.fields(values, times))
-    if front:
-        save(plot_front(study.medium, times, fields), front)
+    fields = cache(lambda: np.asarray(model.fields(values, times)))  # it may fail, like a drawing
     if vtk:
-        save_series(study.medium, times, fields, vtk)
-    return [path for path in (front, vtk) if path]
+        save_series(study.medium, times, fields(), vtk)
+        report.wrote(vtk)
+    if front:
+        report.draw(front, lambda: plot_front(study.medium, times, fields()))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Force, Picture, Seed, claim, open_case
+from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
+from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 from bt_jax.core.errors import InputError, SolveError
 
@@ -36,12 +37,14 @@ def sweep(
     After an interruption, the same command goes on where it stopped.
     """
     from bt_jax import sweeps
+    from bt_jax.core import sizes
     from bt_jax.io.results import SOLE
 
-    claim(out, force=True)  # the sweep itself tells its own earlier file from another's
+    claim(out, force=True, suffix=".nc")  # the sweep tells its own earlier file from another's
     study = open_case(case)
     if not samples and (study.unstated or not study.tables.media):
         raise InputError("Give --samples, the number of points to take from [ranges].")
+    sizes.require_curves(samples or 1, len(study.times))  # before the flow is solved
     design = (study.ranges if samples else {}, study.times, samples or 1)
     options: dict[str, Any] = {"seed": seed, "path": out, "overwrite": force, "case": study.text}
     with Display() as display:
@@ -58,10 +61,8 @@ def sweep(
     report.wrote(out)
     if figure:
         from bt_jax.plot.curves import plot_media, plot_sweep
-        from bt_jax.plot.figures import save
 
-        save(plot_sweep(found[SOLE]) if SOLE in found else plot_media(found), figure)
-        report.wrote(figure)
+        report.draw(figure, lambda: plot_sweep(found[SOLE]) if SOLE in found else plot_media(found))
     return report
 
 
@@ -75,7 +76,7 @@ def _portable(study: "Case") -> Any:
 def _report(found: dict[str, "Curves"], named: bool) -> Report:
     first = next(iter(found.values()))
     samples, ranges = len(first.status), first.ranges
-    solved = sum(len(curves.solved().status) for curves in found.values())
+    solved = sum(int((curves.status == 0).sum()) for curves in found.values())
     failed = samples * len(found) - solved
     failures = {name: curves.failure for name, curves in found.items() if curves.failure}
     if not solved:
@@ -95,7 +96,9 @@ def _report(found: dict[str, "Curves"], named: bool) -> Report:
     if failures:
         report.lines["Without flow"] = "; ".join(failures)
     if error is not None:
-        report.lines["Reduced model"] = f"within {error:.1e} of full solves at unseen points"
+        report.lines["Reduced model"] = (
+            f"the largest error estimate of any stored curve is {error:.1e}"
+        )
     if failed:
         report.lines["Failed"] = f"{failed}: NaN in `curve`, with the cause in `status`"
     return report

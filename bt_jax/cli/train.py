@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Force, Picture, Seed, claim, open_case
+from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
+from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 
 if TYPE_CHECKING:
     from bt_jax.core.model import Model
     from bt_jax.surrogates import Surrogate
+    from bt_jax.surrogates.solves import Solves
 
 
 def _choice(text: str) -> Any:
@@ -37,15 +39,21 @@ def train(
     figure: Picture = None,
     force: Force = False,
 ) -> Report:
-    """Train a surrogate over the case's [ranges], and score it on other curves."""
-    from bt_jax import surrogates
+    """Train a surrogate over the case's [ranges], and score it on other curves.
+
+    After an interruption, the same command goes on from the curves that it had solved.
+    """
+    from bt_jax import surrogates, sweeps
+    from bt_jax.core import sizes
     from bt_jax.io.surrogates import save
 
-    claim(out, force)
+    claim(out, force, ".npz")
+    sizes.SAMPLES.require(budget or 0)  # before the flow is solved
     study = open_case(case)
     stated = {"kernel": kernel, "activation": activation, "interpolation": interpolation}
     options: dict[str, Any] = {name: value for name, value in stated.items() if value}
-    with Display() as display, warnings.catch_warnings():
+    kept = sweeps.resumable(out, overwrite=force)
+    with kept as solves, Display() as display, warnings.catch_warnings():
         warnings.simplefilter("ignore", surrogates.ToleranceWarning)  # the report says it
         with display.doing("Preparing the model"):
             model = study.model
@@ -60,35 +68,40 @@ def train(
                 seed,
                 display,
                 solver_tolerance,
+                solves,
                 **options,
             )
         else:
             with display.doing("Training"):
-                found = _from_file(data, model, method, budget, seed, options)
-            found.require_case(model)
-    defaults = {name: x for name, x in found.parameters.items() if name not in study.unstated}
-    found = dataclasses.replace(found, parameters=defaults)
-    save(found, out, overwrite=force, case=study.text)
+                found = _from_file(data, model, method, budget, seed, solves, options)
+        defaults = {name: x for name, x in found.parameters.items() if name not in study.unstated}
+        found = dataclasses.replace(found, parameters=defaults)
+        save(found, out, overwrite=force, case=study.text)
     report = _report(found, tolerance)
     report.wrote(out)
     if figure:
-        from bt_jax.plot import figures
         from bt_jax.plot.training import plot_training
 
-        figures.save(plot_training(found), figure)
-        report.wrote(figure)
+        report.draw(figure, lambda: plot_training(found))
     return report
 
 
 def _from_file(
-    path: Path, model: "Model", method: str, budget: int | None, seed: int, options: dict[str, Any]
+    path: Path,
+    model: "Model",
+    method: str,
+    budget: int | None,
+    seed: int,
+    solves: "Solves",
+    options: dict[str, Any],
 ) -> "Surrogate":
     from bt_jax.io.results import load_curves
     from bt_jax.surrogates import Source, train_on_curves
+    from bt_jax.surrogates.training import score_on_full_solves
 
     sweep = load_curves(path, model.identity.get("medium")).solved()
-    tolerance, reduced = sweep.tolerance or 0.0, sweep.reduced_error
-    return train_on_curves(
+    tolerance = sweep.tolerance or 0.0
+    found = train_on_curves(
         {name: values[:budget] for name, values in sweep.points.items()},
         sweep.times,
         sweep.curves[:budget],
@@ -96,10 +109,14 @@ def _from_file(
         ranges=sweep.ranges,
         parameters=sweep.parameters,
         identity=sweep.identity,
-        source=Source(tolerance, reduced or tolerance, reduced=bool(reduced)),
+        source=Source(tolerance, tolerance),
         seed=seed,
         **options,
     )
+    found.require_case(model)
+    if sweep.reduced_error is None:
+        return found
+    return score_on_full_solves(found, model, seed, solves)
 
 
 def _report(found: "Surrogate", tolerance: float | None) -> Report:
@@ -116,6 +133,8 @@ def _report(found: "Surrogate", tolerance: float | None) -> Report:
             "held_out_curves": count,
             "e_l2": found.e_l2,
             "e_max": found.e_max,
+            "slip_error": found.slip_error,
+            "conversion_error": found.conversion_error,
             "e_l2_between_times": between,
             "e_l2_against_solver": float(held_out.e_l2),
             "solver_error": floor,
@@ -127,6 +146,11 @@ def _report(found: "Surrogate", tolerance: float | None) -> Report:
             "Errors": f"e_l2 {found.e_l2:.1e}, e_max {found.e_max:.1e} on {count} other curves",
         },
     )
+    if found.identity.get("feed") == "step":  # after a pulse, what is left is no slip
+        report.lines["At the last time"] = (
+            f"worst relative error {found.slip_error:.1e} in the slip, "
+            f"{found.conversion_error:.1e} in the conversion"
+        )
     if between is not None:
         report.lines["Between times"] = f"e_l2 {between:.1e}"
     if floor:
@@ -139,5 +163,5 @@ def _report(found: "Surrogate", tolerance: float | None) -> Report:
     if tolerance:
         reason = shortfall(found, tolerance)
         report.data["tolerance_met"] = reason is None
-        report.lines["Tolerance"] = f"NOT met. {reason}" if reason else f"{tolerance:g} is met"
+        report.lines["Tolerance"] = f"NOT met. {reason}" if reason else f"e_l2 meets {tolerance:g}"
     return report

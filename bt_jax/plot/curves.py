@@ -53,7 +53,8 @@ def plot_media(media: Mapping[str, Curves]) -> Figure:
     point = [f"{name} = {values[row]:.4g}" for name, values in first.points.items()]
     axes.set_title(", ".join([f"{len(axes.lines)} media", *point]), fontsize="medium")
     if len(axes.lines) <= _MOST_NAMES:
-        axes.legend(fontsize="small")
+        lines = list(axes.lines)  # given outright, names that start with _ are shown too
+        axes.legend(lines, [line.get_label() for line in lines], fontsize="small")
     return figure
 
 

@@ -1,12 +1,14 @@
 """`train` and `predict` on a column, whose curves are cheap."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from bt_jax import load_case
+from bt_jax import ColumnModel, load_case, load_curves
 from bt_jax.cli import main
+from bt_jax.io.results import save_curves
 
 CASE = """
 column = {length = 1, model = "equilibrium"}
@@ -56,3 +58,29 @@ def test_from_a_sweep_of_the_same_case_only(run):
     assert run("train case.toml --data curves.nc --method gp --out m.npz")["e_l2"] < 1e-5
     assert len(run("predict m.npz --set dispersion=0.3")["standard_deviation"]) == 20
     assert "length was 1, and is now 2" in run("train longer.toml --data curves.nc --out n.npz")
+
+
+def test_a_reduced_models_sweep_is_scored_on_full_solves(run):
+    run("sweep case.toml --samples 20 --out curves.nc")
+    sweep = load_curves("curves.nc")
+    save_curves(replace(sweep, curves=1.01 * sweep.curves, reduced_error=1e-7), "curves.nc")
+    report = run("train case.toml --data curves.nc --method gp --tolerance 1e-3 --out m.npz")
+    assert not report["tolerance_met"]
+    assert [report["e_l2"], report["slip_error"]] == pytest.approx([0.01, 0.01], rel=0.01)
+    assert report["conversion_error"] > 0.1
+
+
+def test_no_solve_is_repeated_after_an_interruption(run, monkeypatch, tmp_path):
+    solve, solved = ColumnModel.solve, []
+
+    def interrupted_once(model, point, **options):
+        solved.append(point["dispersion"] if len(solved) != 20 else None)
+        if solved[-1] is None:
+            raise KeyboardInterrupt
+        return solve(model, point, **options)
+
+    monkeypatch.setattr(ColumnModel, "solve", interrupted_once)
+    line = "train case.toml --method cross --budget 9 --out m.npz"
+    assert run(line) == 130 and (tmp_path / "m.npz.partial").exists()
+    assert run(line)["files"] == ["m.npz"] and not (tmp_path / "m.npz.partial").exists()
+    assert len(set(solved)) == len(solved)
