@@ -115,6 +115,27 @@ class Model(eqx.Module):
         """The same curves, with derivatives good to about 1e-3 where that is cheaper."""
         return self
 
+    def alternatives(self, parameters: Parameters) -> Sequence[Self]:
+        """This model with each solver that may succeed at concrete `parameters`, the fastest first.
+
+        All solve the same equations. A traced call cannot choose, so a search tries them in turn.
+        """
+        return [self]
+
+    def grid_errors(self, parameters: Parameters, times: ArrayLike) -> np.ndarray:
+        """(count, times): independent changes of the curve, each as large as its grid may cause.
+
+        Each is a 95 % bound, of either sign. A model without a grid has none.
+        """
+        return np.zeros((0, np.size(times)))
+
+    def in_si(self, parameters: Parameters) -> dict[str, Array]:
+        """The values in SI units that dimensionless `parameters` imply, by name."""
+        return {}
+
+    def require_case(self, model: "Model") -> None:
+        """Raise if this model is known not to stand in for `model`, naming what differs."""
+
     def for_sweep(
         self, ranges: Ranges, times: ArrayLike, count: int, progress: Progress = silent
     ) -> "Model":
