@@ -102,9 +102,11 @@ class FitTable(CurveKeys):
 
     Attributes:
         starts: How many starts to try. Without it, more are tried while the fit is poor.
+        grid_error: Whether intervals include the error of a scan's grid.
     """
 
     starts: PositiveInt | None = None
+    grid_error: bool = True
 
 
 class MeasurementTable(CurveKeys):

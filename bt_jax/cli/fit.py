@@ -82,6 +82,7 @@ def fit(
             {name: (low, high) for name, (low, high) in ranges.items()},
             start,
             starts=study.tables.fit.starts,
+            grid_error=study.tables.fit.grid_error,
             progress=display,
         )
         held = {name: float(x) for name, x in study.model.parameters.items() if name not in ranges}
@@ -92,6 +93,10 @@ def fit(
 
             save(plot_fit(found, "Time" if study.tables.column else "Time (s)"), figure)
             report.wrote(figure)
+        if posterior and found.rejection:
+            report.lines["Posterior"] = "not sampled, as there is no fit"
+            report.data["posterior"] = None
+            return report
         if posterior and not study.tables.column and found.surrogate != "confirmed":
             typer.echo(str(report), err=True)
             raise InputError(
@@ -100,7 +105,7 @@ def fit(
             )
         if posterior:
             sampled = inverse.sample_posterior(found, posterior, seed=seed, progress=display)
-            _add_posterior(report, sampled, corner)
+            _add_posterior(report, found, sampled, corner)
     return report
 
 
@@ -117,12 +122,13 @@ def _fields(estimates: dict[str, "Estimate"]) -> dict[str, Any]:
 
 def _report(found: "Fit", held: dict[str, float], reader_notes: list[str]) -> Report:
     names = list(found.parameters)
-    lines = {name: str(estimate) for name, estimate in found.parameters.items()}
+    lines = {"No fit": found.rejection} if found.rejection else {}
+    lines |= {name: str(estimate) for name, estimate in found.parameters.items()}
     lines |= {f"{name}, {_UNITS[name]}": str(e) for name, e in found.derived.items()}
     if held:
         lines["Held"] = describe(held)
     pairs = [(found.correlation[i, j], names[j], b) for i, b in enumerate(names) for j in range(i)]
-    if pairs:
+    if pairs and not found.rejection:
         strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:3]
         lines["Correlation"] = "; ".join(f"{a} and {b} {r:+.2f}" for r, a, b in strongest)
     noise = "as stated" if found.noise is None else f"estimated as {found.noise:.3g}"
@@ -130,18 +136,26 @@ def _report(found: "Fit", held: dict[str, float], reader_notes: list[str]) -> Re
     if found.surrogate:
         lines["Surrogate"] = _VERDICTS[found.surrogate]
     notes = found.notes + reader_notes
-    lines |= {f"Note {number}": note for number, note in enumerate(notes, start=1)}
+    others = [note for note in notes if note != found.rejection]
+    lines |= {f"Note {number}": note for number, note in enumerate(others, start=1)}
     curves = [
         {"name": m.name, "times": m.times, "measured": m.values, "fitted": curve}
         for m, curve in zip(found.problem.measurements, found.curves, strict=True)
     ]
     plain = ("correlation", "rms_residual", "sum_of_squares", "noise", "surrogate", "evaluations")
-    data = {"parameters": _fields(found.parameters), "derived": _fields(found.derived)}
-    more = {key: getattr(found, key) for key in plain}
+    data = {
+        "describes_data": found.rejection is None,
+        "rejection": found.rejection,
+        "parameters": _fields(found.parameters),
+        "derived": _fields(found.derived),
+    }
+    more = {key: getattr(found, key) for key in (*plain, "lag_one", "widening")}
     return Report(data | more | {"held": held, "notes": notes, "curves": curves}, lines)
 
 
-def _add_posterior(report: Report, posterior: "Posterior", corner: Path | None) -> None:
+def _add_posterior(
+    report: Report, found: "Fit", posterior: "Posterior", corner: Path | None
+) -> None:
     summary = {}
     for name in posterior.samples:
         low, median, high = posterior.quantiles(name)
@@ -152,8 +166,9 @@ def _add_posterior(report: Report, posterior: "Posterior", corner: Path | None) 
             "r_hat": r_hat,
             "effective_samples": effective,
         }
+        scope = ", without the grid's error" if found.parameters[name].grid_error != 0 else ""
         report.lines[f"Posterior {name}"] = (
-            f"{median:.5g} (95 %: {low:.5g} to {high:.5g}); "
+            f"{median:.5g} (95 %: {low:.5g} to {high:.5g}{scope}); "
             f"R-hat {r_hat:.3f}, {effective:.0f} effective samples"
         )
     verdict = (
@@ -162,6 +177,7 @@ def _add_posterior(report: Report, posterior: "Posterior", corner: Path | None) 
     report.lines["Chains"] = f"{verdict}; {posterior.divergences} divergences"
     report.data["posterior"] = {
         "parameters": summary,
+        "includes_grid_error": False,
         "divergences": posterior.divergences,
         "converged": posterior.converged,
     }

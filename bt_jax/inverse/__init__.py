@@ -1,9 +1,9 @@
 """From measured curves back to parameters, with their uncertainty."""
 
+from bt_jax.inverse.estimate import Estimate
 from bt_jax.inverse.fitting import Fit, fit, fit_jointly
-from bt_jax.inverse.intervals import Estimate
+from bt_jax.inverse.measurement import CORRECTIONS, Measurement
 from bt_jax.inverse.posterior import Posterior, sample_posterior
-from bt_jax.inverse.problem import CORRECTIONS, Measurement
 
 __all__ = [
     "CORRECTIONS",

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
-from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.errors import BtJaxError, InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Parameters, Ranges
-from bt_jax.inverse.intervals import Estimate, estimates, in_si, quantile, unit_covariance
-from bt_jax.inverse.problem import Measurement, Problem
+from bt_jax.inverse import adequacy, grid
+from bt_jax.inverse.derived import in_si
+from bt_jax.inverse.estimate import Estimate
+from bt_jax.inverse.intervals import estimates
+from bt_jax.inverse.measurement import Measurement
+from bt_jax.inverse.noise import Noise, assess
+from bt_jax.inverse.problem import Problem
 from bt_jax.inverse.search import Search, Trial
 
 _HARMLESS = 0.1  # standard errors by which a surrogate's error may move the result
+_LOWER = 0.05  # of a residual's variance: a fall in cost that makes a new minimum
+_RESTARTS = 5  # from such minima; more mean a cost too rugged for a local search
 
 
 @dataclass(frozen=True)
@@ -23,24 +29,31 @@ class Fit:
     """Identified parameters, and the evidence for them.
 
     Attributes:
+        rejection: Why the model does not describe the data, or None if it does. After a
+            rejection the estimates hold the closest values, but no errors or intervals.
         parameters: The estimate of each free parameter.
         derived: The diffusivity (m²/s) and rate constant (1/s) that fitted Pe and Da imply.
         correlation: Between the free parameters, in their order.
         curves: The fitted curve at each measurement's times.
         noise: The estimated standard deviation of a point; None where it was given.
+        lag_one: The correlation of neighbouring residuals; 0 where they pass as independent.
+        widening: The factor by which correlated or understated noise widens the intervals.
         sum_of_squares: Of the weighted residuals.
         surrogate: Whether the full model "confirmed" or "corrected" a fit through a surrogate.
-        notes: Reasons to doubt the result.
+        notes: Reasons to doubt the result, with any `rejection` first.
         evaluations: The calls of the full model.
         problem: What was minimised last: through the surrogates if they were confirmed.
         point: The best fit in the problem's coordinates.
     """
 
+    rejection: str | None
     parameters: dict[str, Estimate]
     derived: dict[str, Estimate]
     correlation: np.ndarray
     curves: list[np.ndarray]
     noise: float | None
+    lag_one: float
+    widening: float
     sum_of_squares: float
     surrogate: Literal["confirmed", "corrected"] | None
     notes: list[str]
@@ -69,7 +82,9 @@ class Fit:
 
     def __str__(self) -> str:
         lines = [f"{name}: {e}" for name, e in (self.parameters | self.derived).items()]
-        return "\n".join([*lines, f"RMS residual: {self.rms_residual:.3g}", *self.notes])
+        lines.append(f"RMS residual: {self.rms_residual:.3g}")
+        first = int(self.rejection is not None)
+        return "\n".join([*self.notes[:first], *lines, *self.notes[first:]])
 
 
 def fit(
@@ -84,13 +99,16 @@ def fit(
     weighting: Literal["linear", "log"] = "linear",
     floor: float = 1e-4,
     starts: int | None = None,
+    grid_error: bool = True,
     progress: Progress = silent,
 ) -> Fit:
     """Fit the parameters in `ranges` to one curve. See `Measurement` and `fit_jointly`."""
     measurement = Measurement(
         model, times, measured, noise=noise, weighting=weighting, floor=floor, surrogate=surrogate
     )
-    return fit_jointly([measurement], ranges, start, starts=starts, progress=progress)
+    return fit_jointly(
+        [measurement], ranges, start, starts=starts, grid_error=grid_error, progress=progress
+    )
 
 
 def fit_jointly(
@@ -99,6 +117,7 @@ def fit_jointly(
     start: Parameters | None = None,
     *,
     starts: int | None = None,
+    grid_error: bool = True,
     progress: Progress = silent,
 ) -> Fit:
     """Fit shared parameters to several curves by least squares.
@@ -109,25 +128,38 @@ def fit_jointly(
             `time_offset` may be among them, and are fitted for each curve on its own.
         start: Where to begin. The default is the model's values, or the middle of a range.
         starts: How many starts to try. By default more are tried while the fit is poor.
+        grid_error: Whether the intervals include the error of a scan's grid, which takes solves
+            on another grid.
         progress: Told how far the fit is.
     """
     if starts is not None and starts < 1:
         raise InputError(f"`starts` must be 1 or more, not {starts}.")
     problem = Problem.of(measurements, ranges)
-    search, point = Search(problem, progress), problem.start(start or {})
+    point = problem.start(start or {})
     verdict: Literal["confirmed", "corrected"] | None = None
     if any(m.surrogate is not None for m in measurements):
         quick = Search(problem.through_surrogates(), progress)
-        minima, found = _settle(quick, point, starts)
+        optimum = _settle(quick, point, starts)
+        problem, best = problem.with_knee(quick.problem.knee), optimum.minima[0]
         progress("Checking on the full model", 0, 1)
-        shift = _shift(problem, minima[0])
+        shift = _shift(problem, best)
         progress("Checking on the full model", 1, 1)
         # No parameter moves by more standard errors than the curves do in units of the noise.
-        if shift <= _HARMLESS**2 * quick.variance(minima[0]):
-            return _report(quick, minima, found, problem, "confirmed", 1)
-        point, starts, verdict = minima[0].point, None, "corrected"
-    minima, found = _settle(search, point, starts)
-    return _report(search, minima, found, problem, verdict, len(search.trials) + bool(verdict))
+        if shift <= _HARMLESS**2 * quick.variance(best):
+            return _report(quick, optimum, problem, grid_error, "confirmed", 1)
+        point, starts, verdict = best.point, None, "corrected"
+    search = Search(problem, progress)
+    optimum = _settle(search, point, starts)
+    calls = search.calls + bool(verdict)
+    return _report(search, optimum, search.problem, grid_error, verdict, calls)
+
+
+class _Optimum(NamedTuple):
+    """The minima, lowest first; and at the lowest, the noise and the estimates in that noise."""
+
+    minima: list[Trial]
+    noise: Noise
+    estimates: dict[str, Estimate]
 
 
 def _shift(problem: Problem, trial: Trial) -> float:
@@ -139,66 +171,60 @@ def _shift(problem: Problem, trial: Trial) -> float:
     return float(np.sum((np.asarray(exact) - trial.residuals) ** 2))
 
 
-def _settle(
-    search: Search, start: np.ndarray, starts: int | None
-) -> tuple[list[Trial], dict[str, Estimate]]:
-    """The minima and the estimates at the lowest. A profile that finds lower ground starts anew."""
-    minima = search.minimise(start, starts)
-    for _ in range(5):
-        found = estimates(search, minima[0])
-        if minima[0].cost - search.best.cost <= 0.05 * search.variance(minima[0]):
-            return minima, found
+def _settle(search: Search, start: np.ndarray, starts: int | None) -> _Optimum:
+    """Find the optimum and its intervals. A profile that finds lower ground starts anew."""
+    minima = search.locate(start, starts)
+    for _ in range(_RESTARTS):
+        best = minima[0]
+        noise = assess(search.problem, best.residuals, best.pseudo_inverse)
+        found = estimates(search, best, noise.reach)
+        if best.cost - search.best.cost <= _LOWER * search.variance(best):
+            return _Optimum(minima, noise, found)
         minima = search.minimise(search.best.point, 1) + minima
     raise SolveError("The fit keeps finding lower minima. Raise `starts`, or narrow the ranges.")
 
 
 def _report(
     search: Search,
-    minima: list[Trial],
-    found: dict[str, Estimate],
+    optimum: _Optimum,
     full: Problem,
+    grid_error: bool,
     verdict: Literal["confirmed", "corrected"] | None,
     evaluations: int,
 ) -> Fit:
-    best = minima[0]
-    covariance = unit_covariance(best)
+    (best, *rivals), noise, found = optimum
+    notes = adequacy.doubts(search, best, rivals, noise, found) + adequacy.column_doubts(full, best)
+    changes = shifts = None
+    if not grid_error:
+        notes.append("The intervals leave out any error of the grid, as `grid_error` is off.")
+    else:
+        try:
+            changes = grid.residual_changes(full, best, search.progress)
+        except BtJaxError as error:  # the fit is worth keeping
+            notes.append(f"The intervals leave out the grid's error, which is unknown: {error}")
+        else:
+            shifts = changes @ best.pseudo_inverse.T
+            found = grid.widened(full, best.point, found, shifts)
+            shifts = shifts * full.slopes_at(best.point)
+    covariance = best.unit_covariance
     correlation = covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
-    errors = np.array([estimate.standard_error for estimate in found.values()])
+    if rejection := adequacy.rejection(search, full, best, noise, changes):
+        ranges = zip(found.items(), full.low, full.high, strict=True)
+        found = {name: Estimate.unfounded(e.value, (low, high)) for (name, e), low, high in ranges}
+        notes = [rejection]
     return Fit(
+        rejection=rejection,
         parameters=found,
-        derived=in_si(full, found, correlation * np.outer(errors, errors)),
+        derived={} if rejection else in_si(full, found, correlation, noise.reach, shifts),
         correlation=correlation,
         curves=best.curves,
         noise=None if full.noise_known else float(np.sqrt(search.variance(best))),
+        lag_one=noise.lag_one,
+        widening=noise.widening,
         sum_of_squares=best.cost,
         surrogate=verdict,
-        notes=_doubts(search, minima, found),
+        notes=notes,
         evaluations=evaluations,
         problem=search.problem,
         point=best.point,
     )
-
-
-def _doubts(search: Search, minima: list[Trial], found: dict[str, Estimate]) -> list[str]:
-    problem, best = search.problem, minima[0]
-    notes = []
-    if search.misfits(best):
-        notes.append(
-            "Neighbouring residuals are alike, so the model misses part of the curve or the "
-            "noise is correlated. The intervals assume neither, and may be too narrow."
-        )
-    if problem.noise_known and scipy.special.chdtrc(problem.spare_points, best.cost) < 1e-3:
-        notes.append(
-            f"The residuals are {np.sqrt(best.cost / problem.spare_points):.3g} times the stated "
-            "noise, so the intervals are too narrow. Leave `noise` out to estimate it."
-        )
-    low, high = np.array([estimate.interval for estimate in found.values()]).T
-    margin = 0.05 * (high - low) + 1e-5 * problem.slopes_at(best.point)
-    for rival in minima[1:]:
-        values = problem.values_at(rival.point)
-        as_good = rival.cost - best.cost < quantile(problem) ** 2 * search.variance(best)
-        if as_good and ((values < low - margin) | (values > high + margin)).any():
-            where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(problem.names, values, strict=True))
-            notes.append(f"Another minimum outside the intervals fits about as well: {where}.")
-            break
-    return notes

@@ -19,7 +19,10 @@ from bt_jax.runtime.compiling import jit
 
 @dataclass(frozen=True)
 class Posterior:
-    """Draws of each parameter, (chains, draws), with the evidence that the chains have mixed."""
+    """Draws of each parameter, (chains, draws), with the evidence that the chains have mixed.
+
+    The draws show the noise's part of the uncertainty, and not the grid's error.
+    """
 
     samples: dict[str, np.ndarray]
     r_hat: dict[str, float]
@@ -59,25 +62,28 @@ def sample_posterior(
     """Sample with Gaussian noise and a prior that is uniform over the ranges.
 
     The prior is uniform in the logarithm where a range is positive. A noise level that was not
-    given is integrated out under the prior 1/σ. The model is the fit's: a confirmed surrogate's if
-    there is one. Sampling takes thousands of gradients a chain, too many for the pore solver.
+    given is integrated out under the prior 1/σ. The likelihood is as much wider as the fit's
+    intervals are for correlated noise; the grid's error is not included. The model is the fit's:
+    a confirmed surrogate's if there is one. Sampling takes thousands of gradients a chain, too
+    many for the pore solver.
     """
     blackjax = require_blackjax()
     if chains < 2 or min(draws, warmup) < 20:
         raise InputError("A posterior needs at least 2 chains, of 20 draws and 20 warm-up steps.")
-    problem = fit.problem
+    if fit.rejection:
+        raise InputError(f"This fit has no posterior. {fit.rejection}")
+    problem, tempering = fit.problem, jnp.array([fit.sum_of_squares, fit.widening])
     # Sample in logits, whitened by the fit's covariance, so that warm-up starts near its goal.
     point = np.clip(fit.point, 1e-4, 1 - 1e-4)
-    errors = np.array([estimate.standard_error for estimate in fit.parameters.values()])
+    errors = fit.widening * np.array([e.standard_error for e in fit.parameters.values()])
     spread = np.clip(errors / problem.slopes_at(point) / (point * (1 - point)), 1e-12, 1.0)
     correlation = 0.999 * fit.correlation + 0.001 * np.eye(point.size)
     scale = spread[:, None] * np.linalg.cholesky(correlation)
     runs: list[tuple[np.ndarray, np.ndarray]] = []
     for key in jax.random.split(jax.random.key(seed), chains):
         progress("Sampling chains", len(runs), chains)
-        runs.append(
-            jax.device_get(_chain(problem, scipy.special.logit(point), scale, key, warmup, draws))
-        )
+        chain = _chain(problem, scipy.special.logit(point), scale, key, warmup, draws, tempering)
+        runs.append(jax.device_get(chain))
     progress("Sampling chains", chains, chains)
     logits, divergent = (np.array(part) for part in zip(*runs, strict=True))
 
@@ -95,17 +101,29 @@ def sample_posterior(
 
 @jit
 def _chain(
-    problem: Problem, centre: Array, scale: Array, key: Array, warmup: int, draws: int
+    problem: Problem,
+    centre: Array,
+    scale: Array,
+    key: Array,
+    warmup: int,
+    draws: int,
+    tempering: Array | tuple[float, float] = (0.0, 1.0),
 ) -> tuple[Array, Array]:
-    """One chain's logits, and which of its steps diverged."""
+    """One chain's logits, and which of its steps diverged.
+
+    `tempering` holds the least cost, and the factor by which the likelihood is widened around it.
+    """
     blackjax = require_blackjax()
+    least, widening = tempering
 
     def log_density(position: Array) -> Array:
         logits = centre + scale @ position
-        residuals, _ = problem.residuals(jax.nn.sigmoid(logits))
-        cost = residuals @ residuals
+        point = jax.nn.sigmoid(logits)
+        residuals, _ = problem.residuals(point)
+        cost = least + (residuals @ residuals - least) / widening**2
         misfit = cost if problem.noise_known else residuals.size * jnp.log(cost)
-        return jnp.sum(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits)) - misfit / 2
+        stretch = jnp.sum(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits))
+        return problem.log_prior(point) + stretch - misfit / 2
 
     def step(state: Any, key: Array) -> tuple[Any, tuple[Array, Array]]:
         state, info = blackjax.nuts(log_density, **tuned).step(key, state)

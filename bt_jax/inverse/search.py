@@ -1,9 +1,9 @@
 """Bounded least squares on autodiff Jacobians, with as few calls of the model as possible."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
-import equinox as eqx
 import jax
 import numpy as np
 import scipy
@@ -11,6 +11,7 @@ from jax import Array
 
 from bt_jax.core.errors import SolveError
 from bt_jax.core.model import Progress
+from bt_jax.inverse.noise import neighbours, patterned
 from bt_jax.inverse.problem import Problem
 from bt_jax.runtime.compiling import shelved
 
@@ -18,6 +19,12 @@ _MOST_STARTS = 16
 _MOST_CALLS = 300  # for one descent
 _SETTLED = 0.01  # standard errors that a further step may still be worth
 _RESOLUTION = 1e-7  # of a range: ends a descent on data without noise
+_EXACT = 1e-6  # of the curves' variation: a cost that is the solver's error, not a misfit
+_CLOSE = 0.05  # of the curves' variation: a cost that no other basin is likely to beat
+_SAME = 1e-3  # of a range: minima this near are one
+_KNEE = 0.1  # of the curves' spread: the effect up to which a parameter from zero acts linearly
+_TOO_COARSE = 100  # times that value: a linear stretch so long is searched in the logarithm
+_SINGULAR = 1e-14  # of the largest singular value: rounding
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,17 @@ class Trial:
     curves: list[np.ndarray]
     cost: float
 
+    @cached_property
+    def pseudo_inverse(self) -> np.ndarray:
+        """Of the Jacobian. A direction that the curves ignore is huge, never dropped."""
+        left, singular, directions = np.linalg.svd(self.jacobian, full_matrices=False)
+        return directions.T / np.maximum(singular, max(_SINGULAR * singular[0], 1e-50)) @ left.T
+
+    @property
+    def unit_covariance(self) -> np.ndarray:
+        """(JᵀJ)⁻¹: the covariance of the point, were the residuals white and of variance 1."""
+        return self.pseudo_inverse @ self.pseudo_inverse.T
+
 
 class Search:
     """Evaluates a problem, never twice at one point, and descends on it."""
@@ -38,18 +56,34 @@ class Search:
         self.problem = problem
         self.progress = progress
         self.trials: dict[bytes, Trial] = {}
+        self.calls = 0
 
     def at(self, point: np.ndarray) -> Trial:
         """The residuals and their Jacobian, from one pass through the model."""
         point = (point + 1) - 1  # as the optimiser will round it
         key = point.tobytes()
         if key not in self.trials:
-            jacobian, (residuals, curves) = jax.device_get(_linearise(self.problem, point))
-            if not np.isfinite(jacobian).all():
-                residuals = residuals * np.nan
-            cost = float(residuals @ residuals) if np.isfinite(residuals).all() else np.inf
-            self.trials[key] = Trial(point, residuals, jacobian, curves, cost)
+            self.trials[key] = self._evaluate(point)
         return self.trials[key]
+
+    def _evaluate(self, point: np.ndarray) -> Trial:
+        """Each curve that is not finite moves on to its model's next solver, while there is one."""
+        queues = [
+            list(m.model.alternatives(m.model.parameters | m.physical(given)))
+            for m, given in self.problem.experiments(point)
+        ]
+        while True:
+            problem = self.problem.with_models([queue[0] for queue in queues])
+            jacobian, (residuals, curves) = jax.device_get(_linearise(problem, point))
+            self.calls += 1
+            finite = np.isfinite(residuals) & np.isfinite(jacobian).all(axis=1)
+            if finite.all():
+                return Trial(point, residuals, jacobian, curves, float(residuals @ residuals))
+            for queue, rows in zip(queues, problem.rows, strict=True):
+                if not finite[rows].all():
+                    del queue[0]
+            if not all(queues):
+                return Trial(point, residuals * np.nan, jacobian, curves, np.inf)
 
     @property
     def best(self) -> Trial:
@@ -103,6 +137,41 @@ class Search:
             )
         return at(result.x), result.status != 0
 
+    def locate(self, start: np.ndarray, starts: int | None) -> list[Trial]:
+        """As `minimise`, in coordinates that resolve each range from zero at the data's scale."""
+        values = self.problem.values_at(start)
+        if self._rescale([start]):
+            start = self.problem.point_at(values)
+        minima = self.minimise(start, starts)
+        # The scale depends on the other parameters, which are known only now, if at all.
+        probes, values = [minima[0].point], self.problem.values_at(minima[0].point)
+        if minima[0].cost > _CLOSE * self.variation and self.misfits(minima[0]):
+            probes += [_spread(start.size, index) for index in range(1, _MOST_STARTS)]
+        if self._rescale(probes):
+            return self.minimise(self.problem.point_at(values), starts)
+        return minima
+
+    def _rescale(self, points: list[np.ndarray]) -> bool:
+        """Lower the knee of each range from zero to where its parameter starts to matter, judged by
+        the steepest slope at zero beside `points`. Returns whether the coordinates changed."""
+        problem = self.problem
+        from_zero = problem.low == 0
+        if not from_zero.any() or not self.variation:
+            return False
+        # Each alone and all together: one may act only beside another, or be hidden by it.
+        zeroed = [*np.eye(from_zero.size, dtype=bool)[from_zero], from_zero]
+        steepest = np.zeros(from_zero.size)
+        for point, mask in itertools.product(points, zeroed):
+            if (trial := self.at(np.where(mask, 0.0, point))).cost < np.inf:
+                slopes = np.linalg.norm(trial.jacobian, axis=0) / problem.slopes_at(trial.point)
+                steepest = np.maximum(steepest, slopes * mask)
+        with np.errstate(divide="ignore"):
+            knee = _KNEE * np.sqrt(self.variation) / steepest
+        coarse = np.minimum(problem.knee, problem.high) > _TOO_COARSE * knee
+        if coarse.any():
+            self.problem, self.trials = problem.with_knee(np.where(coarse, knee, problem.knee)), {}
+        return bool(coarse.any())
+
     def minimise(self, start: np.ndarray, starts: int | None) -> list[Trial]:
         """The minima from `start` and from points spread over the ranges, lowest first.
 
@@ -116,8 +185,8 @@ class Search:
             if not converged:
                 continue
             minima = sorted([*minima, trial], key=lambda minimum: minimum.cost)
-            twice = len(minima) > 1 and abs(minima[0].point - minima[1].point).max() < 1e-3
-            close = minima[0].cost < 0.05 * self.variation
+            twice = len(minima) > 1 and abs(minima[0].point - minima[1].point).max() < _SAME
+            close = minima[0].cost < _CLOSE * self.variation
             if starts is None and ((twice and close) or not self.misfits(minima[0])):
                 break
         self.progress("Fitting", done + 1, done + 1)
@@ -128,12 +197,14 @@ class Search:
             )
         return minima
 
+    def exact(self, trial: Trial) -> bool:
+        """Whether the residuals are too small for a pattern in them to mean anything."""
+        return bool(trial.cost <= _EXACT * self.variation)
+
     def misfits(self, trial: Trial) -> bool:
-        """Whether the residuals form a pattern, and are over 0.1 % of the curves' variation."""
-        if trial.cost <= 1e-6 * self.variation:
-            return False
-        lag_one = trial.residuals[1:] @ trial.residuals[:-1] / trial.cost
-        return bool(lag_one > min(3 / np.sqrt(trial.residuals.size), 0.6))
+        """Whether the residuals form a pattern, and are not negligible."""
+        before, after = (trial.residuals[i] for i in neighbours(self.problem, trial.residuals))
+        return not self.exact(trial) and patterned(trial.residuals, before @ after)
 
 
 def _spread(dimensions: int, index: int) -> np.ndarray:
@@ -143,8 +214,7 @@ def _spread(dimensions: int, index: int) -> np.ndarray:
 
 @shelved
 def _linearise(problem: Problem, point: Array) -> tuple[Array, tuple[Array, list[Array]]]:
-    models = [m.model.with_rough_slopes() for m in problem.measurements]
-    problem = eqx.tree_at(lambda p: [m.model for m in p.measurements], problem, models)
+    problem = problem.with_models([m.model.with_rough_slopes() for m in problem.measurements])
 
     def twice(point: Array) -> tuple[Array, tuple[Array, list[Array]]]:
         residuals, curves = problem.residuals(point)

@@ -1,10 +1,14 @@
 """Figures of a fit and of its posterior."""
 
+import textwrap
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from bt_jax.inverse import Fit, Posterior
 from bt_jax.plot.figures import panels
+
+_TITLE_WIDTH = 90  # characters of small type that fit over the axes
 
 
 def plot_fit(fit: Fit, time_label: str = "Time (s)") -> Figure:
@@ -21,7 +25,10 @@ def plot_fit(fit: Fit, time_label: str = "Time (s)") -> Figure:
         bottom.plot(m.times, residuals, **dots)
     if logarithmic:
         top.set_yscale("symlog", linthresh=min(m.floor for m in measurements))
-    title = "\n".join(f"{name}: {estimate}" for name, estimate in fit.parameters.items())
+    lines = [f"{name}: {estimate}" for name, estimate in fit.parameters.items()]
+    if fit.rejection:
+        lines.insert(0, "No fit: the model does not describe the data")
+    title = "\n".join(textwrap.fill(line, _TITLE_WIDTH) for line in lines)
     top.set_title(title, loc="left", fontsize="small")
     top.set_ylabel("Concentration / feed")
     top.legend(frameon=False)

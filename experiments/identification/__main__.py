@@ -1,7 +1,7 @@
 """How well and how fast parameters are identified: python -m experiments.identification STUDY.
 
-The studies use the reference wall in the folder that BT_JAX_DATA names. Surrogates are trained once
-and kept in --out.
+All but `noise` use the reference wall in the folder that BT_JAX_DATA names. Surrogates are trained
+once and kept in --out.
 """
 
 import argparse
@@ -14,8 +14,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 import bt_jax
-from bt_jax import ColumnModel, Feed, Model, PoreModel, fit
+from bt_jax import Model, PoreModel, fit
 from experiments.benchmark.media import MEDIA, TIMES
+from experiments.identification.correlated import noise
 
 FIRST = {"Da": (0.01, 1.1), "Pe": (0.01, 1.1)}
 SECOND = {"Da": (800.0, 1200.0), "Pe": (0.05, 0.1)}
@@ -62,22 +63,15 @@ def recovery(options: argparse.Namespace) -> None:
 
 def coverage(options: argparse.Namespace) -> None:
     """How often the 95 % intervals hold the truth, with noise of 1 % of the curve's peak."""
-    column = ColumnModel(30, {"velocity": 37.5}, model="two-region", feed=Feed.pulse(2.48))
-    days, soil = np.linspace(0.06, 6, 100), {"dispersion": 15.6, "beta": 0.82, "omega": 0.87}
-    wide = {"dispersion": (0.5, 500), "beta": (0.1, 1), "omega": (0.01, 100)}
     quick = surrogate("first", options.out)
-    for label, batches, exact, model, times, truth, ranges in (
-        ("wall", 10, wall("first"), quick, TIMES, TRUTH, FIRST),
-        ("column", 1, column, column, days, soil, wide),
-    ):
-        curve, rng = np.asarray(exact(truth, times)), np.random.default_rng(0)
-        hits = []
-        for noise in rng.normal(0, 0.01 * curve.max(), (300 * batches, times.size)):
-            found = fit(model, times, curve + noise, ranges).parameters
-            hits.append([e.interval[0] <= truth[n] <= e.interval[1] for n, e in found.items()])
-        shares = 100 * np.reshape(hits, (batches, 300, -1)).mean(axis=1)
-        for name, share in zip(ranges, shares.T, strict=True):
-            print(f"{label}, {name}: {share.mean():.1f} %; by 300 trials {share.round(1)}")
+    curve, rng = np.asarray(wall("first")(TRUTH, TIMES)), np.random.default_rng(0)
+    hits = []
+    for error in rng.normal(0, 0.01 * curve.max(), (3000, TIMES.size)):
+        found = fit(quick, TIMES, curve + error, FIRST).parameters
+        hits.append([e.interval[0] <= TRUTH[n] <= e.interval[1] for n, e in found.items()])
+    shares = 100 * np.reshape(hits, (10, 300, -1)).mean(axis=1)
+    for name, share in zip(FIRST, shares.T, strict=True):
+        print(f"{name}: {share.mean():.1f} %; by 300 trials {share.round(1)}")
 
     curve = np.asarray(wall("first")({"Da": 0.02, "Pe": 0.02}, TIMES))
     noises = np.random.default_rng(0).normal(0, 0.05 * curve.max(), (100, TIMES.size))
@@ -129,10 +123,12 @@ def speed(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (recovery, coverage, speed)}
+    studies = {study.__name__: study for study in (recovery, coverage, noise, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=list(REGIMES))
+    parser.add_argument("--trials", type=int, default=300, help="of each row in `noise`")
+    parser.add_argument("--seed", type=int, default=1, help="of `noise`")
     parser.add_argument("--out", type=Path, default=Path("results/identification"))
     parser.add_argument(
         "--cpu-time",

@@ -1,10 +1,13 @@
 """Column cases and measured files, as a user gives them to `bt-jax fit`."""
 
+import re
+
 import numpy as np
 import pytest
 
 from bt_jax import ColumnModel, Feed, InputError, load_case, save, train_on_curves
 from bt_jax.case.measurements import load_measurements
+from bt_jax.cli.fit import fit as command
 from tests.cli.running import refusal, run
 
 COLUMN = '[column]\nlength = 30\nmodel = "equilibrium"\n'
@@ -57,6 +60,8 @@ def test_a_laboratory_file_is_fitted_as_it_was_saved(fit, data):
     columns = "--time-column", 1, "--concentration-column", "Photometer (mg/L)"
     report = fit(case, data / "curves/120gsand.xls", *columns)
     assert report["rms_residual"] < 0.01 * np.ptp(report["curves"][0]["measured"])
+    assert report["describes_data"]
+    assert all(estimate["identifiable"] for estimate in report["parameters"].values())
     assert "120gsand.xls: Skipped line 5: adding dye" in report["notes"]
 
 
@@ -90,6 +95,25 @@ def test_runs_with_other_feeds_flow_rates_and_units_share_a_dispersion(fit, tmp_
     report = fit(case, "--figure", tmp_path / "fit.png")
     assert report["parameters"]["dispersion"]["value"] == pytest.approx(0.7, rel=1e-5)
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_times_in_the_wrong_unit_lead_the_report_and_give_no_interval(fit, tmp_path):
+    times = np.linspace(1, 60, 30)
+    curve = ColumnModel(30, {"velocity": 1})({"dispersion": 0.7}, times)
+    np.savetxt(tmp_path / "a.txt", np.c_[times / 60, curve])
+    case = COLUMN + "[parameters]\nvelocity = 1\n[ranges]\ndispersion = [0.01, 5]\n"
+    report = fit(case, tmp_path / "a.txt", "--posterior", 100)
+    assert next(iter(report.items())) == ("describes_data", False)
+    assert report["parameters"]["dispersion"]["standard_error"] is None
+    assert report["parameters"]["dispersion"]["interval"] == [0.01, 5]
+    assert report["posterior"] is None
+    summary = str(command(tmp_path / "case.toml", tmp_path / "a.txt"))
+    assert re.match("No fit +The model does not describe the data", summary)
+    assert "±" not in summary
+
+    report = fit(case + "[fit]\ntime_unit = 'min'\ngrid_error = false", tmp_path / "a.txt")
+    assert report["describes_data"]
+    assert report["parameters"]["dispersion"]["grid_error"] is None
 
 
 def test_each_run_has_its_own_surrogate_and_they_give_a_posterior(fit, tmp_path):

@@ -1,41 +1,19 @@
-from collections.abc import Callable
+from datetime import timedelta
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 
+from bt_jax import ColumnModel
 from bt_jax.core.errors import InputError, SolveError
-from bt_jax.core.model import Model
-from bt_jax.core.parameters import Limits
-from bt_jax.core.solution import Solution
 from bt_jax.inverse import Measurement, fit, fit_jointly, sample_posterior
 from bt_jax.plot.fit import plot_corner
+from tests.inverse.formulas import LINE, NOISE, RANGES, RISE, TIMES, Formula, rise
 
-
-class Formula(Model):
-    """A curve in closed form, of the parameters a and b."""
-
-    formula: Callable = eqx.field(static=True)
-    parameters: dict = eqx.field(default_factory=dict)
-    limits = property(lambda self: {"a": Limits(low=-np.inf), "b": Limits(low=-np.inf)})
-    identity = property(lambda self: {})
-
-    def evaluate(self, parameters, times):
-        return Solution(self.formula(times, **parameters), jnp.array(0), jnp.array(0.0))
-
-
-LINE = Formula(lambda t, a, b: a + b * t)
-RISE = Formula(lambda t, a, b: a * (1 - jnp.exp(-b * t)))
 WAVE = Formula(lambda t, a, b: a * jnp.sin(b * t))
-TIMES = np.linspace(0.05, 2, 40)
-NOISE = np.random.default_rng(1).normal(size=TIMES.size)
-RANGES = {"a": (0.1, 20), "b": (0.01, 50)}
-
-
-def rise(a, b, times=TIMES):
-    return a * (1 - np.exp(-b * times))
 
 
 @pytest.mark.parametrize("noise", [1e-4, 0.2])
@@ -97,7 +75,7 @@ def test_a_best_fit_beyond_the_range_stops_at_its_end_and_says_so():
 def test_more_starts_escape_a_local_minimum():
     measured, start = np.sin(9 * TIMES) + 0.05 * NOISE, {"a": 1, "b": 1}
     ranges = {"a": (0.5, 2), "b": (0.5, 12)}
-    assert "residuals are alike" in fit(WAVE, TIMES, measured, ranges, start, starts=1).notes[0]
+    assert "does not describe" in fit(WAVE, TIMES, measured, ranges, start, starts=1).notes[0]
     assert fit(WAVE, TIMES, measured, ranges, start).values["b"] == pytest.approx(9, rel=0.01)
 
 
@@ -112,6 +90,8 @@ def test_known_noise_sets_the_errors_and_is_checked():
     expected = 0.01 / np.sqrt(TIMES.size * TIMES.var())
     assert found.parameters["b"].standard_error == pytest.approx(expected)
     assert "times the stated noise" in found.notes[0]
+    estimated = fit(LINE, TIMES, 1 + 2 * TIMES + 0.1 * NOISE, RANGES).parameters["b"]
+    assert found.parameters["b"].interval == pytest.approx(estimated.interval, rel=1e-3)
 
 
 def test_log_weighting_is_regression_on_logarithms():
@@ -155,6 +135,66 @@ def test_a_model_that_fails_is_stepped_around_or_reported():
         fit(fragile, TIMES, rise(1, 3), RANGES | {"b": (5, 9)})
 
 
+class Solvers(Formula):
+    """A curve with a second solver, which never fails."""
+
+    second: Formula = eqx.field(default_factory=lambda: RISE)
+
+    def alternatives(self, parameters):
+        return [self, self.second]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda t, a, b: RISE.formula(t, a, b) * jnp.where(b < 1, 1, jnp.nan),
+        lambda t, a, b: RISE.formula(t, a, b) + 0 * jnp.sqrt(jnp.maximum(1 - b, 0)),
+    ],
+    ids=["curve", "slope"],
+)
+def test_a_solver_that_fails_gives_way_to_the_next(first):
+    measured, start = rise(1, 3) + 0.01 * NOISE, {"b": 0.5}
+    found = fit(Solvers(first), TIMES, measured, RANGES, start)
+    expected = fit(RISE, TIMES, measured, RANGES, start)
+    assert found.parameters["b"].interval == pytest.approx(expected.parameters["b"].interval)
+    assert expected.evaluations < found.evaluations < 2 * expected.evaluations
+
+
+@pytest.mark.parametrize("high", [1e-6, 1.0, 1e20])
+@pytest.mark.parametrize("start", [0.0, 0.5])
+def test_a_range_from_zero_works_at_any_scale(high, start):
+    column = ColumnModel(0.1, {"velocity": 5e-8, "dispersion": 2e-10})
+    times = np.linspace(1e5, 6e6, 40)
+    measured = column({"decay": 2e-7}, times) + 0.003 * NOISE
+    expected = fit(column, times, measured, {"decay": (1e-7, 4e-7)}).parameters["decay"]
+    found = fit(column, times, measured, {"decay": (0, high)}, {"decay": start * high})
+    assert expected.interval[0] < 2e-7 < expected.interval[1] < 2.05e-7
+    assert found.parameters["decay"].identifiable
+    assert found.parameters["decay"].interval == pytest.approx(expected.interval, rel=2e-4)
+    assert found.evaluations < 20
+
+
+def test_two_ranges_from_zero_are_found_although_each_hides_the_other():
+    measured = rise(1, 3) + 0.01 * NOISE
+    found = fit(RISE, TIMES, measured, {"a": (0, 1e9), "b": (0, 1e12)})
+    for name, expected in fit(RISE, TIMES, measured, RANGES).parameters.items():
+        assert found.parameters[name].interval == pytest.approx(expected.interval, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.to_timedelta(TIMES, "s"),
+        pd.Series(pd.to_timedelta(TIMES, "s")),
+        np.round(1000 * TIMES).astype("timedelta64[ms]"),
+        [timedelta(seconds=t) for t in TIMES],
+        np.ma.array(TIMES, mask=False),
+    ],
+)
+def test_durations_are_read_as_seconds(times):
+    assert Measurement(RISE, times, TIMES).times == pytest.approx(TIMES)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -166,6 +206,12 @@ def test_a_model_that_fails_is_stepped_around_or_reported():
         ({"measured": TIMES * np.nan}, "NaN"),
         ({"times": [1, 2], "measured": [1, 2]}, "more points"),
         ({"noise": 0}, "positive"),
+        ({"measured": np.ma.masked_greater(TIMES, 1)}, "`values` are masked"),
+        ({"times": np.ma.masked_greater(TIMES, 1)}, "`times` are masked"),
+        ({"times": pd.to_datetime(TIMES, unit="s")}, "subtract the feed's start"),
+        ({"times": pd.to_datetime(TIMES, unit="s", utc=True)}, "subtract the feed's start"),
+        ({"times": np.arange(40).astype("timedelta64[M]")}, "numbers of seconds"),
+        ({"measured": pd.to_timedelta(TIMES, "s")}, "`values` must hold plain numbers"),
     ],
 )
 def test_bad_input_is_named(change, message):
