@@ -10,7 +10,6 @@ from bt_jax.inverse.search import Search, Trial
 from bt_jax.transport.column import ColumnModel
 
 _MISFIT = 0.15  # of the curves' standard deviation: twice what published fits of real columns leave
-_DRIFT = 0.03  # of the readings: an instrument's drift, which is all the spread of a flat curve
 # An open column's dispersion differs from a finite sample's by about 1 / Pe, and far more below 5.
 _LEAST_PECLET = 5.0
 _SAFE_PECLET = 20.0
@@ -105,14 +104,13 @@ def _worst_misfit(search: Search, residuals: np.ndarray) -> tuple[float, str]:
     The mean product of neighbours measures the pattern's square, as white noise drops out of it.
     """
     problem = search.problem
-    readings = np.concatenate([m.values * m.weights(m.values) for m in problem.measurements])
-    spread = max(search.variation, (_DRIFT / _MISFIT) ** 2 * readings @ readings) / residuals.size
+    spread = search.signal / residuals.size
     before, after = neighbours(problem, residuals)
     products = np.zeros(residuals.size)
     products[after] = residuals[before] * residuals[after]
     misfits = [
         (float(np.sqrt(products[rows].mean() / spread)), m.name)
         for m, rows in zip(problem.measurements, problem.rows, strict=True)
-        if spread and patterned(residuals[rows], products[rows].sum())
+        if patterned(residuals[rows], products[rows].sum())
     ]
     return max(misfits, default=(0.0, ""))

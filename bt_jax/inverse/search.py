@@ -11,6 +11,7 @@ from jax import Array
 
 from bt_jax.core.errors import SolveError
 from bt_jax.core.model import Progress
+from bt_jax.core.solution import SMALLEST_CURVE
 from bt_jax.inverse.noise import neighbours, patterned
 from bt_jax.inverse.problem import Problem
 from bt_jax.runtime.compiling import shelved
@@ -22,6 +23,7 @@ _RESOLUTION = 1e-7  # of a range: ends a descent on data without noise
 _EXACT = 1e-6  # of the curves' variation: a cost that is the solver's error, not a misfit
 _CLOSE = 0.05  # of the curves' variation: a cost that no other basin is likely to beat
 _SAME = 1e-3  # of a range: minima this near are one
+_LEVEL = 0.2  # of the readings: the least spread, so that a drift is no misfit of a flat curve
 _KNEE = 0.1  # of the curves' spread: the effect up to which a parameter from zero acts linearly
 _TOO_COARSE = 100  # times that value: a linear stretch so long is searched in the logarithm
 _SINGULAR = 1e-14  # of the largest singular value: rounding
@@ -94,6 +96,17 @@ class Search:
         """The cost of fitting each curve with a constant."""
         return sum(m.times.size * np.var(m.weigh(m.values)) for m in self.problem.measurements)
 
+    @cached_property
+    def signal(self) -> float:
+        """The `variation`, or for flat curves the cost of missing a share of their level."""
+        level = np.concatenate(
+            [
+                (abs(m.values) + SMALLEST_CURVE) * m.weights(m.values)
+                for m in self.problem.measurements
+            ]
+        )
+        return max(self.variation, _LEVEL**2 * level @ level)
+
     def variance(self, trial: Trial) -> float:
         """The variance of a weighted residual."""
         return 1.0 if self.problem.noise_known else trial.cost / self.problem.spare_points
@@ -156,7 +169,7 @@ class Search:
         the steepest slope at zero beside `points`. Returns whether the coordinates changed."""
         problem = self.problem
         from_zero = problem.low == 0
-        if not from_zero.any() or not self.variation:
+        if not from_zero.any():
             return False
         # Each alone and all together: one may act only beside another, or be hidden by it.
         zeroed = [*np.eye(from_zero.size, dtype=bool)[from_zero], from_zero]
@@ -166,7 +179,7 @@ class Search:
                 slopes = np.linalg.norm(trial.jacobian, axis=0) / problem.slopes_at(trial.point)
                 steepest = np.maximum(steepest, slopes * mask)
         with np.errstate(divide="ignore"):
-            knee = _KNEE * np.sqrt(self.variation) / steepest
+            knee = _KNEE * np.sqrt(self.signal) / steepest
         coarse = np.minimum(problem.knee, problem.high) > _TOO_COARSE * knee
         if coarse.any():
             self.problem, self.trials = problem.with_knee(np.where(coarse, knee, problem.knee)), {}

@@ -174,6 +174,12 @@ def test_a_range_from_zero_works_at_any_scale(high, start):
     assert found.evaluations < 20
 
 
+def test_readings_that_are_all_zero_give_a_range_from_zero_its_scale_too():
+    found = fit(LINE, TIMES, 0 * TIMES, {"a": (0, 5), "b": (0, 1e9)})
+    assert found.rms_residual < 1e-6
+    assert found.rejection is None
+
+
 def test_two_ranges_from_zero_are_found_although_each_hides_the_other():
     measured = rise(1, 3) + 0.01 * NOISE
     found = fit(RISE, TIMES, measured, {"a": (0, 1e9), "b": (0, 1e12)})
