@@ -27,3 +27,10 @@ def assert_lowers_for_cuda(function, *arguments):
     module = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
     assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)\b", module)
     return module
+
+
+def assembled(operator):
+    """The transport matrix, and the indices of the unknowns that are not padding."""
+    real, size = np.flatnonzero(operator.volume), len(operator.volume)
+    columns = jax.lax.map(lambda k: operator.transport @ jax.nn.one_hot(k, size, dtype=float), real)
+    return np.asarray(columns).T[real], real

@@ -20,7 +20,10 @@ from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
 from bt_jax.inverse.problem import Problem
 from bt_jax.numerics import Stencil
-from bt_jax.reduction import base, hyper, linear, nonlinear
+from bt_jax.reduction import greedy, linear, nonlinear
+from bt_jax.reduction.hyper import Galerkin, SampledTerms, Views
+from bt_jax.solvers.equations import Kinetics
+from bt_jax.solvers.stepping.solver import TimeSteps
 from tests.checks import assert_lowers_for_cuda
 from tests.sweeps.tank import RANGES, tank
 
@@ -45,21 +48,25 @@ def pore_model():
 
 
 def transport(model):
-    physics, values, feed = model.physics, model.parameters, model.feed
-    weights = base.weights_in_seconds(values, physics.length)
-    terms = linear._terms(physics, values, weights[None])
-    library = linear._start(terms, 32)
-    library = linear._extended(terms, library, jnp.ones((2, len(physics.washcoat))))
-    *solved, snapshots = linear._solve(physics, values, feed, TIMES, jnp.array(1e-6), TIMES)
-    operator = nonlinear._operator(physics, values, weights)
+    equations, values, feed = model.equations, model.parameters, model.feed
+    reactions, steps = equations.reactions, TimeSteps(model.tolerance, 10)
+    operator = greedy._term(equations, greedy._weights(equations, values), values)
+    terms = (linear._linear(operator, reactions),)
+    library = linear._extended(terms, linear._start(terms, 32), jnp.stack(2 * [operator.volume]))
+    curve, snapshots = linear._solve(equations, values, feed, TIMES, jnp.array(1e-6), TIMES)
+    one = jnp.ones((1, 1, 1))
+    sampled = SampledTerms(
+        Galerkin(one, one, one[None], one[0]), Views(one[0, 0], one, one[0]), reactions, steps
+    )
     return (
-        physics.cell_peclet(values),
         model({}, TIMES),
         model.fields({}, TIMES),
-        solved,
+        curve,
         linear._missing_modes(library.basis, snapshots),
+        linear._coordinates(library.basis, snapshots),
         linear._curve(library.terms, jnp.ones(1), feed, TIMES),
-        hyper._apply(operator, operator.source),
+        nonlinear._rates(Kinetics(reactions, values, 1e-9), snapshots[0], equations.reacting),
+        nonlinear._curve(sampled, jnp.ones(1), values, feed, TIMES),
     )
 
 

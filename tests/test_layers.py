@@ -1,10 +1,11 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import bt_jax
 
-LAYERS = ["runtime", "core", "medium", "numerics", "chemistry", "flow", "transport", "solvers"]
-LAYERS += ["reduction", "surrogates", "inverse", "io", "case", "sweeps", "plot", "cli"]
+LAYERS = ["runtime", "core", "medium", "numerics", "chemistry", "solvers", "reduction", "flow"]
+LAYERS += ["transport", "surrogates", "inverse", "io", "case", "sweeps", "plot", "cli"]
 
 
 def imported_layers(path):
@@ -24,3 +25,12 @@ def test_imports_run_one_way():
         if not layer.startswith("__"):
             later = LAYERS[LAYERS.index(layer) + 1 :]
             assert not set(imported_layers(path)) & set(later), path
+
+
+def test_no_modules_import_each_other():
+    root, imports = Path(bt_jax.__file__).parents[1], {}
+    for path in (root / "bt_jax").rglob("[!_]*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        module = ".".join(path.relative_to(root).with_suffix("").parts)
+        imports[module] = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports) > 100

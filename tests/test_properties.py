@@ -1,6 +1,5 @@
-"""What holds for any medium, on seeded random ones. They are alike in size, to compile once."""
+"""What holds for any medium, on seeded random ones. They share a size class."""
 
-import collections
 import functools
 from dataclasses import replace
 
@@ -24,31 +23,15 @@ TIMES = np.concatenate([PULSE * GRADED, PULSE + GRADED[1:]])
 SEEDS = range(4)
 
 
-def alike_media():
-    """Random cubes with dead pores, and the same counts of cells of each kind and colour."""
-    random, alike = np.random.default_rng(0), collections.defaultdict(list)
-    red = np.indices(3 * [SIDE]).sum(axis=0) % 2 == 0
-    while True:
-        phases = np.zeros(red.shape, np.uint8)
-        for colour in red, ~red:
-            phases[colour] = random.permutation(np.repeat([1, 2, 0], [16, 11, colour.sum() - 27]))
-        medium = Medium(phases, 1 / SIDE)
-        if not 0 < medium.connected_porosity < medium.porosity:
-            continue
-        cells = [
-            mask & colour for mask in (medium.flowing, medium.reachable()) for colour in (red, ~red)
-        ]
-        if all(mask[0].sum() == mask[-1].sum() for mask in cells[:2]):
-            counted = *cells, cells[0][0], cells[1][0], phases[medium.reachable()] == 2
-            group = alike[tuple(mask.sum() for mask in counted)]
-            group.append(medium)
-            if len(group) == len(SEEDS):
-                return group
-
-
 @pytest.fixture(scope="module")
 def media():
-    return alike_media()
+    """Random cubes with dead pores."""
+    random, found = np.random.default_rng(0), []
+    while len(found) < len(SEEDS):
+        medium = Medium(random.choice(3, 3 * [SIDE], p=[0.57, 0.25, 0.18]), 1 / SIDE)
+        if 0 < medium.connected_porosity < medium.porosity:
+            found.append(medium)
+    return found
 
 
 def drawn(seed):
@@ -63,16 +46,11 @@ def drawn(seed):
 
 
 @pytest.fixture(scope="module")
-def model_of(media):
-    """Each model is the first medium's with other arrays, which needs no new program."""
+def model_of():
     flow = functools.cache(solve_flow)
 
     def model_of(medium, seed, **options):
-        first, own = (
-            PoreModel(flow(m), drawn(seed), feed=Feed.pulse(PULSE), **options)
-            for m in (media[0], medium)
-        )
-        return eqx.tree_at(lambda m: m.physics, first, own.physics)
+        return PoreModel(flow(medium), drawn(seed), feed=Feed.pulse(PULSE), **options)
 
     return model_of
 

@@ -8,12 +8,12 @@ from bt_jax.solvers.projection.growth import capacity_for
 
 Job = Literal["reading", "flow", "curve", "nonlinear curve"]
 
-# Bytes at the peak: to start, for each voxel, and for each unknown. See docs/commands.md.
+# Bytes at the peak: to start, and for each voxel, cell and rung. See docs/commands.md.
 _BYTES = {
-    "reading": (0.3e9, 12, 0),
-    "flow": (0.37e9, 20, 900),
-    "curve": (0.6e9, 20, 900),
-    "nonlinear curve": (0.5e9, 20, 1500),
+    "reading": (0.3e9, 12, 0, 0),
+    "flow": (0.37e9, 20, 900, 0),
+    "curve": (0.6e9, 20, 900, 400),
+    "nonlinear curve": (0.5e9, 20, 1500, 600),
 }
 
 
@@ -22,16 +22,20 @@ def curve_job(reaction: str) -> Job:
     return "curve" if reaction == "linear" else "nonlinear curve"
 
 
-def needed_memory(job: Job, voxels: int, cells: float = 0) -> float:
-    """The peak bytes of a job on `voxels`, of which `cells` are unknowns."""
-    start, per_voxel, per_cell = _BYTES[job]
+def needed_memory(job: Job, voxels: int, cells: float = 0, rungs: int = 0) -> float:
+    """The peak bytes of a job on `voxels`, of which `cells` are open, with `rungs` at walls."""
+    start, per_voxel, per_cell, per_rung = _BYTES[job]
     basis = 4 * capacity_for(max(1, int(cells))) if job == "curve" else 0
-    return start + per_voxel * voxels + (per_cell + basis) * float(cells)
+    return (
+        start + per_voxel * voxels + (per_cell + basis) * float(cells) + (per_rung + basis) * rungs
+    )
 
 
-def require_memory(job: Job, voxels: int, cells: float = 0, *, counted: bool = False) -> None:
+def require_memory(
+    job: Job, voxels: int, cells: float = 0, rungs: int = 0, *, counted: bool = False
+) -> None:
     """Refuse a job that cannot fit. Unless they were `counted`, there are at least `cells`."""
-    needed, present = needed_memory(job, voxels, cells), machine.memory()
+    needed, present = needed_memory(job, voxels, cells, rungs), machine.memory()
     if needed > present:
         raise InputError(
             f"The {job} of {voxels:.3g} voxels needs {'about' if counted else 'at least'} "

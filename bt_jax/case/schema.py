@@ -116,3 +116,8 @@ class CaseFile(Table):
             if name not in known:
                 raise unknown("parameter", name, known)
         return self
+
+    def without_buffers(self) -> Self:
+        """The same case on the sample alone."""
+        medium = self.medium and self.medium.model_copy(update={"buffers": [0, 0]})
+        return self.model_copy(update={"medium": medium})

@@ -1,7 +1,7 @@
 """A case file brought to life: its medium, flow and model, each built when first asked for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +17,10 @@ from bt_jax.flow import Flow
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.io.files import reading
 from bt_jax.io.flows import cached_flow
-from bt_jax.medium import Medium, refine
+from bt_jax.medium import Medium
+from bt_jax.medium.resolution import finer_scans
 from bt_jax.transport import ColumnModel, PoreModel
+from bt_jax.transport.walls import count_rungs
 
 T = TypeVar("T")
 
@@ -41,6 +43,7 @@ class Case:
         tables: The same, checked.
         cache: Where solved flows are kept, if anywhere.
         refinement: Splits the prepared medium's voxels, to find the grid's error.
+        smoothed: Whether that also rounds their steps off, under smooth walls.
     """
 
     path: Path
@@ -48,6 +51,7 @@ class Case:
     tables: CaseFile
     cache: Path | None = None
     refinement: int = 1
+    smoothed: bool = False
 
     def stages(self, *, check: bool = True) -> Iterator[tuple[str, Medium]]:
         """The medium as read, and after each step that prepares it."""
@@ -63,7 +67,11 @@ class Case:
             return medium
         voxels = medium.phases.size * self.refinement ** np.squeeze(medium.phases).ndim
         require_memory("flow", voxels, medium.connected_porosity * voxels, counted=True)
-        return refine(medium, self.refinement)
+        return finer_scans(medium, self.refinement)[self.smoothed]
+
+    def finer(self, factor: int) -> Iterator["Case"]:
+        """This case on each of the grids that show its own grid's error."""
+        return (replace(self, refinement=factor, smoothed=each) for each in (False, True))
 
     @cached_property
     def flow(self) -> Flow:
@@ -149,7 +157,8 @@ class Case:
         transport = self.need(self.tables.transport, 'a [transport] table with reaction = "linear"')
         self.need(self.parameters.get("velocity"), "the superficial `velocity` in [flow]")
         feed = self.tables.feed.build(self.path.parent)
-        return {"parameters": self.parameters, "feed": feed, **transport.model_dump()}
+        settings = transport.model_dump() | ({"walls": "smooth"} if self.smoothed else {})
+        return {"parameters": self.parameters, "feed": feed, **settings}
 
 
 def _flow(medium: Medium, sides: str, cache: Path | None) -> Flow:
@@ -159,7 +168,8 @@ def _flow(medium: Medium, sides: str, cache: Path | None) -> Flow:
 
 def _require_room_for_curves(medium: Medium, options: dict[str, Any]) -> None:
     cells = medium.reachable(options["inlet"]).sum()
-    require_memory(curve_job(options["reaction"]), medium.phases.size, cells, counted=True)
+    rungs = count_rungs(medium, options["walls"], options["parameters"])
+    require_memory(curve_job(options["reaction"]), medium.phases.size, cells, rungs, counted=True)
 
 
 def _model_of(medium: Medium, sides: str, cache: Path | None, **options: Any) -> Model:

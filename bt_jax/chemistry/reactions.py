@@ -45,9 +45,12 @@ class Reaction(eqx.Module):
         """
         at_zero = self.rate(*jnp.full_like(c, 1e-100), parameters)  # at 0 its slopes may be NaN
         rise = self.rate(*jnp.maximum(abs(c), width), parameters) - at_zero
+        return at_zero + rise * jnp.clip(self.scarcest(c) * (1 / width), -1, 1)
+
+    def scarcest(self, c: Array) -> Array:
+        """The lowest concentration of a reactant at each node."""
         reactants = (row for row, made in zip(c, self.stoichiometry, strict=True) if made < 0)
-        scarcest = functools.reduce(jnp.minimum, reactants)
-        return at_zero + rise * jnp.clip(scarcest * (1 / width), -1, 1)
+        return functools.reduce(jnp.minimum, reactants)
 
 
 def fingerprint(rate: Rate, parameters: Parameters) -> tuple[str, str]:

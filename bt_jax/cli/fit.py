@@ -88,11 +88,11 @@ def fit(
         held = {name: float(x) for name, x in study.model.parameters.items() if name not in ranges}
         report = _report(found, held, notes)
         if figure:
-            from bt_jax.plot.figures import save
             from bt_jax.plot.fit import plot_fit
 
-            save(plot_fit(found, "Time" if study.tables.column else "Time (s)"), figure)
-            report.wrote(figure)
+            report.draw(
+                figure, lambda: plot_fit(found, "Time" if study.tables.column else "Time (s)")
+            )
         if posterior and found.rejection:
             report.lines["Posterior"] = "not sampled, as there is no fit"
             report.data["posterior"] = None
@@ -182,8 +182,6 @@ def _add_posterior(
         "converged": posterior.converged,
     }
     if corner:
-        from bt_jax.plot.figures import save
         from bt_jax.plot.fit import plot_corner
 
-        save(plot_corner(posterior), corner)
-        report.wrote(corner)
+        report.draw(corner, lambda: plot_corner(posterior))

@@ -1,15 +1,19 @@
 """`bt-jax flow`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Force, Picture, open_case
+from bt_jax.cli.options import CaseFile, Force, Picture, Refine, open_case
 from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
+
+if TYPE_CHECKING:
+    from bt_jax.case import Case
 
 _DARCY = 9.869233e-13  # m²
 
@@ -18,15 +22,20 @@ def flow(
     case: CaseFile,
     vtk: Annotated[Path | None, typer.Option(help="Write the field for ParaView (.vti).")] = None,
     figure: Picture = None,
+    refine: Refine = 1,
     force: Force = False,
 ) -> Report:
     """Solve for the flow, permeability and tortuosity."""
     from bt_jax.flow import tortuosity
+    from bt_jax.medium.resolution import extrapolated_changes
 
     vtk = vtk and vtk.with_suffix(".vti")
     claim(vtk, force)
     study = open_case(case)
     with Display() as display:
+        if refine > 1:  # first, as it may be too large
+            with display.doing("Solving the flow on finer grids"):
+                finer = [each.flow.permeability for each in study.finer(refine)]
         with display.doing("Solving the flow"):
             medium, k = study.medium, study.flow.permeability
         with display.doing("Solving pore diffusion"):
@@ -45,6 +54,12 @@ def flow(
             "Porosity": f"{medium.porosity:.4f}, connected {medium.connected_porosity:.4f}",
         },
     )
+    if refine > 1 and math.isfinite(k):
+        error = math.hypot(*extrapolated_changes(k, finer, refine)) / k
+        report.data |= {"refined_permeability": finer[0], "grid_error": error}
+        report.lines["Grid's error"] = f"up to about {error:.1%} of the permeability"
+    if (table := study.tables.medium) and any(table.buffers):
+        _add_sample(report, replace(study, tables=study.tables.without_buffers()))
     if vtk:
         from bt_jax.io.vtk import save_vtk
         from bt_jax.plot.slices import centred_velocity
@@ -56,3 +71,13 @@ def flow(
 
         report.draw(figure, lambda: plot_flow(study.flow))
     return report
+
+
+def _add_sample(report: Report, bare: "Case") -> None:
+    """The values of the sample itself, which open buffers change."""
+    from bt_jax.flow import tortuosity
+
+    with Display() as display, display.doing("Solving the sample without its buffers"):
+        k, tau, porosity = bare.flow.permeability, tortuosity(bare.medium), bare.medium.porosity
+    report.data["sample"] = {"permeability": k, "tortuosity": tau, "porosity": porosity}
+    report.lines["Without buffers"] = f"{k:.6g} m², tortuosity {tau:.6g}, porosity {porosity:.4f}"

@@ -6,26 +6,31 @@ from bt_jax.cli.progress import Display
 
 
 def inspect(case: CaseFile, figure: Picture = None) -> Report:
-    """Show a medium's phases, connectivity and need for memory.
+    """Show a medium's phases, surfaces, connectivity and need for memory.
 
     Slices are drawn beside the case file, unless --figure names another place.
     """
     from bt_jax.case.memory import curve_job, needed_memory
-    from bt_jax.medium import Phase
+    from bt_jax.medium import surface_areas
     from bt_jax.plot.slices import plot_medium
     from bt_jax.runtime import machine
+    from bt_jax.transport.walls import count_rungs
 
     with Display() as display, display.doing("Reading the medium"):
         study = open_case(case)
         stages = list(study.stages(check=False))
     medium = stages[-1][1]
-    shares = {phase.name.lower(): medium.fraction(phase) for phase in Phase}
+    shares = medium.fractions
+    areas, volume = surface_areas(medium), medium.phases.size * medium.voxel_size**3
     job = curve_job(study.tables.transport.reaction if study.tables.transport else "linear")
-    memory = needed_memory(job, medium.phases.size, medium.reachable("fixed").sum())
+    walls = study.tables.transport.walls if study.tables.transport else "smooth"
+    rungs = count_rungs(medium, walls, study.tables.parameters | study.tables.ranges)
+    memory = needed_memory(job, medium.phases.size, medium.reachable("fixed").sum(), rungs)
     steps = [
         {
             "step": name,
             "shape": stage.shape,
+            "fractions": stage.fractions,
             "porosity": stage.porosity,
             "connected_porosity": stage.connected_porosity,
         }
@@ -36,6 +41,7 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
             "shape": medium.shape,
             "length": medium.length,
             "fractions": shares,
+            "surface_areas": areas,
             "porosity": medium.porosity,
             "connected_porosity": medium.connected_porosity,
             "open_axes": (open_axes := medium.open_axes),
@@ -45,22 +51,28 @@ def inspect(case: CaseFile, figure: Picture = None) -> Report:
         {
             "Voxels": f"{_size(medium.shape)}, of {medium.voxel_size:g} m",
             "Length": f"{medium.length:g} m along axis {medium.axis}",
-            "Phases": ", ".join(f"{name} {share:.2%}" for name, share in shares.items()),
+            "Phases": _shares(shares),
             "Porosity": f"{medium.porosity:.4f}, connected {medium.connected_porosity:.4f}",
             "Open axes": ", ".join(map(str, open_axes)) or "none",
             "Memory": f"about {memory / 1e9:.3g} GB a curve, of {machine.memory() / 1e9:.3g} GB",
         },
     )
+    for name, area in areas.items():
+        report.lines[f"Area {name}"] = f"{area:.4g} m², or {area / volume:.4g} m² in each m³"
     if len(stages) > 1:
         for name, stage in stages:
             report.lines[f"Step: {name}"] = (
-                f"{_size(stage.shape)}, porosity {stage.porosity:.4f}, "
-                f"connected {stage.connected_porosity:.4f}"
+                f"{_size(stage.shape)}, {_shares(stage.fractions)}; "
+                f"connected pores {stage.connected_porosity:.2%}"
             )
     if not medium.connected_porosity:
         report.lines["Blocked"] = f"no path along axis {medium.axis}, so nothing can flow"
     report.draw(figure or case.with_name(f"{case.stem}-medium.png"), lambda: plot_medium(stages))
     return report
+
+
+def _shares(fractions: dict[str, float]) -> str:
+    return ", ".join(f"{name} {share:.2%}" for name, share in fractions.items())
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -12,8 +12,19 @@ from bt_jax.core.errors import InputError
 if TYPE_CHECKING:
     from bt_jax.case import Case
 
+_UNITS = {  # by the end of a name, the longer ones first
+    "velocity": "m/s",
+    "_diffusivity": "× the pores'",
+    "diffusivity": "m²/s",
+    "surface_rate_constant": "m/s",
+    "rate_constant": "1/s",
+}
+
 CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="The case file (TOML).")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier result.")]
+Refine = Annotated[
+    int, typer.Option(min=1, help="Repeat with voxels this much finer: the grid's error.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Settings = Annotated[
     list[str] | None,
@@ -57,6 +68,12 @@ def parse_settings(settings: list[str] | None) -> dict[str, float]:
     return values
 
 
-def describe(values: Mapping[str, Any]) -> str:
-    """Parameters as one line."""
-    return ", ".join(f"{name} = {float(value):.4g}" for name, value in values.items())
+def describe(values: Mapping[str, Any], units: bool = False) -> str:
+    """Parameters as one line; with `units`, those of the pore model."""
+    return ", ".join(
+        f"{name} = {float(value):.4g}{_unit(name) * units}" for name, value in values.items()
+    )
+
+
+def _unit(name: str) -> str:
+    return next((f" {unit}" for ending, unit in _UNITS.items() if name.endswith(ending)), "")

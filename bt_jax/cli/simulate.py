@@ -1,6 +1,5 @@
 """`bt-jax simulate`."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +11,7 @@ from bt_jax.cli.options import (
     CaseFile,
     Force,
     Picture,
+    Refine,
     Settings,
     describe,
     open_case,
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from bt_jax.core.solution import Solution
 
 _FRAMES = 6
+_AGES = 1e7  # times the curve's span: long enough to fill a strong sorbent
+_FAR = 0.1  # of the steady outlet
 
 
 def simulate(
@@ -36,15 +38,14 @@ def simulate(
     figure: Picture = None,
     front: Annotated[Path | None, picture_option("the front as it moves through")] = None,
     vtk: Annotated[Path | None, typer.Option(help="Write fields for ParaView (.pvd).")] = None,
-    refine: Annotated[
-        int, typer.Option(min=1, help="Repeat with voxels this much finer: the grid's error.")
-    ] = 1,
+    refine: Refine = 1,
     force: Force = False,
 ) -> Report:
     """Simulate one breakthrough curve at the case's [parameters]."""
     import numpy as np
 
     from bt_jax.core.solution import distance
+    from bt_jax.medium.resolution import extrapolated_changes
 
     claim(out, force, ".nc" if out and out.suffix.lower() == ".nc" else ".csv")
     if vtk := vtk and vtk.with_suffix(".pvd"):
@@ -60,8 +61,8 @@ def simulate(
     times = study.times
     with Display() as display:
         if refine > 1:  # first, as it may be too large
-            with display.doing("Simulating on the finer grid"):
-                finer = np.asarray(replace(study, refinement=refine).model(values, times))
+            with display.doing("Simulating on finer grids"):
+                finer = np.array([each.model(values, times) for each in study.finer(refine)])
         with display.doing("Preparing the model"):
             model = study.model
         with display.doing("Simulating"):
@@ -78,7 +79,7 @@ def simulate(
                 "parameters": parameters,
             },
             {
-                "Parameters": describe(parameters),
+                "Parameters": describe(parameters, units=bool(study.tables.medium)),
                 "Curve": f"{len(times)} times up to {times[-1]:g} s; "
                 f"highest {curve.max():.4g}, last {curve[-1]:.4g}",
                 "Solver's error": f"{float(solution.error):.1e} (estimated, relative)",
@@ -86,6 +87,8 @@ def simulate(
         )
         if balance is not None:
             report.lines["Mass balance"] = f"{float(balance):.1e} of the inflow"
+        if study.tables.medium:
+            _add_physics(report, study, values, solution)
         if out:
             _store(study, values, solution, out)
             report.wrote(out)
@@ -97,12 +100,45 @@ def simulate(
             with display.doing("Simulating the fields"):
                 _show_fields(report, study, values, curve, front, vtk)
         if refine > 1:
-            # Richardson's estimate at first order, which is the cautious one.
-            change = float(distance(finer, curve))
-            error = change * refine / (refine - 1)
-            report.data |= {"refined_curve": finer, "grid_error": error}
-            report.lines["Grid's error"] = f"about {error:.1e} (relative; moved by {change:.1e})"
+            changes = extrapolated_changes(curve, finer, refine)
+            error = float(distance(curve, curve + np.linalg.norm(changes, axis=0)))
+            report.data |= {"refined_curve": finer[0], "grid_error": error}
+            report.lines["Grid's error"] = f"up to about {error:.1e} (relative)"
     return report
+
+
+def _add_physics(
+    report: Report, study: "Case", values: dict[str, float], solution: "Solution"
+) -> None:
+    """A scan's dimensionless numbers, the steady outlet, and whether its cells suit the front."""
+    import numpy as np
+
+    model: Any = study.model
+    numbers = {name: float(x) for name, x in model.numbers(values).items()}
+    report.data["numbers"] = numbers
+    report.lines["Numbers"] = describe(numbers)
+    if (steady := _steady(model, values, study.times, np.asarray(solution.curve))) is not None:
+        report.data["steady"] = steady
+        report.lines["Curve"] += f", on its way to {steady:.4g}"
+    front = model.unresolved_front(values, solution)
+    report.data["unresolved_front"] = front
+    if front:
+        remedy = "Set `refine` in [medium], and see what changes with --refine 2."
+        report.lines["Unresolved front"] = f"{front} {remedy}"
+
+
+def _steady(model: Any, values: dict[str, float], times: Any, curve: Any) -> float | None:
+    """The outlet under the last feed, if the curve ends far from it. A solve may not reach it."""
+    import numpy as np
+
+    earlier = curve[np.searchsorted(times, times[-1] / 2, side="right") - 1]
+    changing = times[0] > times[-1] / 2 or abs(curve[-1] - earlier) >= _FAR * curve[-1]
+    if not (changing and np.asarray(model.feed.values)[-1]):
+        return None
+    # As many times, so that no other program is compiled.
+    late = np.full_like(times, _AGES * max(times[-1], np.asarray(model.feed.knots)[-1]))
+    steady = float(model.solve(values, late, throw=False).curve.max())
+    return steady if abs(steady - curve[-1]) > _FAR * steady else None
 
 
 def _store(study: "Case", values: dict[str, float], solution: "Solution", path: Path) -> None:

@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.parameters import Limits, Parameters, Ranges
+from bt_jax.core.parameters import Limits, Parameters, Ranges, numbers
 from bt_jax.core.solution import Solution, Status, raise_on_failure
 from bt_jax.runtime.compiling import is_traced, shelved
 from bt_jax.runtime.threads import side_by_side
@@ -121,7 +122,7 @@ class Model(eqx.Module):
         return changed
 
     def anonymous(self) -> Self:
-        """All that `evaluate` needs, without what would make each sample compile its own program."""
+        """All that `evaluate` needs, without what would give each sample its own program."""
         return self
 
     def with_rough_slopes(self) -> Self:
@@ -146,7 +147,7 @@ class Model(eqx.Module):
         """The values in SI units that dimensionless `parameters` imply, by name."""
         return {}
 
-    def require_case(self, model: "Model") -> None:
+    def require_case(self, model: "Model", *, checked: bool = False) -> None:
         """Raise if this model is known not to stand in for `model`, naming what differs."""
 
     def for_sweep(
@@ -176,6 +177,7 @@ class Model(eqx.Module):
             raise InputError(
                 f"Times must be a 1D array of seconds, not shape {checked_times.shape}."
             )
+        sizes.TIMES.require(checked_times.size)
         return full, checked_times
 
     def admits(self, parameters: dict[str, Array], times: Array) -> Array:
@@ -202,17 +204,7 @@ def require_x64() -> None:
 def _admitted(name: str, value: Any, limits: Limits) -> Any:
     if is_traced(value):
         return jnp.asarray(value, dtype=float)
-    if np.ma.is_masked(value):
-        raise InputError(f"{name} has masked entries. Leave them out, as `compressed()` does.")
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind == "m" and name == "time":
-            array = array / np.timedelta64(1, "s")
-        if array.dtype.kind in "mMc":
-            raise TypeError
-        array = array.astype(float, copy=False)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a number, not {value!r}.") from None
+    array = numbers(name, value, durations=name == "time")
     if not limits.admit(array):
         misfit = next(x for x in array.flat if not limits.admit(x))
         raise InputError(f"{name} = {misfit:.12g} is outside the model's range {limits}.")
@@ -247,4 +239,5 @@ def _guarded(model: Model, parameters: dict[str, Array], times: Array) -> tuple[
     status = jnp.where(unnoticed, Status.NOT_FINITE, solution.status)
     status = jnp.where(admitted, status, Status.OUT_OF_RANGE)
     curve = solution.curve * jnp.where(status == Status.OK, 1.0, jnp.nan)
-    return curve, status, solution.error, solution.counts, solution.mass_balance_error
+    evidence = solution.error, solution.counts, solution.mass_balance_error
+    return curve, status, *evidence, solution.front_sharpness

@@ -1,10 +1,14 @@
 """Named parameters, and the values that each may take."""
 
+import contextlib
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 import equinox as eqx
 import numpy as np
+
+from bt_jax.core.errors import InputError
 
 Parameters = Mapping[str, Any]
 """Values by name: numbers, arrays or tracers."""
@@ -28,3 +32,19 @@ class Limits(eqx.Module):
     def __str__(self) -> str:
         opening = "(" if self.open_low else "["
         return f"{opening}{self.low:.12g}, {self.high:.12g}{']' if self.high < np.inf else ')'}"
+
+
+def numbers(name: str, given: Any, *, durations: bool = False) -> np.ndarray:
+    """`given` as floats, with any `durations` in seconds; an error where floats would mislead."""
+    if np.ma.is_masked(given):
+        raise InputError(
+            f"Entries of `{name}` are masked. Leave those points out, as in `times[~values.mask]`."
+        )
+    with contextlib.suppress(TypeError, ValueError):
+        array = np.asarray(given)
+        if durations and array.size and isinstance(array.flat[0], timedelta | np.timedelta64):
+            array = np.asarray(array / np.timedelta64(1, "s"))
+        if array.dtype.kind not in "mMc":  # NumPy would drop a hidden unit, or a part
+            return np.asarray(array, float)
+    more = " of seconds, or timedeltas: subtract the feed's start from dates" if durations else ""
+    raise InputError(f"`{name}` must hold plain numbers{more}.")

@@ -14,6 +14,9 @@ from bt_jax.runtime.compiling import is_traced
 SMALLEST_CURVE = 1e-4
 """Curves below this share of the feed are as accurate as one of this size."""
 
+SHARPEST_FRONT = 2.0
+"""Up to this `Solution.front_sharpness`, a flat coating's uptake is within 5 %."""
+
 
 class Status(enum.IntEnum):
     """How a model's call ended."""
@@ -33,7 +36,7 @@ _FAILURES = {
         "The solve did not converge within its steps. Raise `max_steps` or loosen `tolerance`."
     ),
     Status.OVERSHOOT: (
-        "The projected curve leaves the feed's range: its front is too sharp for these voxels. "
+        "The curve leaves the feed's range: its front is too sharp for these voxels. "
         'Use method="steps", or refine the image.'
     ),
     Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
@@ -46,9 +49,12 @@ class Solution(eqx.Module):
     Attributes:
         curve: The outlet concentration over the feed's at each time; NaN after a failure.
         status: A `Status`, as an integer array.
-        error: The estimated RMS error of the curve, relative to its own RMS.
+        error: The estimated RMS error of the curve, relative to its own RMS. Time steps have no
+            estimate, and give their tolerance, which is a bound.
         counts: The work done, such as solves, iterations and steps.
         mass_balance_error: (in − out − stored − reacted) / in, from models that keep a balance.
+        front_sharpness: From time steps: the RMS change, between linked cells, of the logarithm
+            of the rate over the concentration, weighted by what reacts. 0 for a linear rate.
     """
 
     curve: Array
@@ -56,6 +62,7 @@ class Solution(eqx.Module):
     error: Array
     counts: dict[str, Array] = eqx.field(default_factory=dict)
     mass_balance_error: Array | None = None
+    front_sharpness: Array | None = None
 
 
 def distance(curve: Array | np.ndarray, other: Array | np.ndarray) -> Array:

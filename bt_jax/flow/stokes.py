@@ -24,7 +24,7 @@ def solve_flow(
 
     Args:
         medium: Only its pores that join the inlet to the outlet carry flow.
-        sides: "symmetric" (free slip) or "wall" (no slip).
+        sides: "symmetric" (free slip) or "wall" (no slip). A single slice has two sides.
         tolerance: About the relative error of the velocities. That of the permeability is about
             its square. The divergence vanishes to rounding at any tolerance.
         max_iterations: Where to give up, with a `SolveError`.
@@ -85,13 +85,14 @@ def _viscosity(cells: Staggered, walls: Array) -> tuple[Blocks, list[tuple[Array
     grid, rows = cells.grid, []
     _, width, depth = cells.shape
     position = cells.layer, grid.voxels // depth % width, grid.voxels % depth
+    bounded = True, (width > 1) | (depth == 1), depth > 1  # a single slice has no top or bottom
     for component, (is_open, volume) in enumerate(zip(cells.is_open, cells.volumes, strict=True)):
         sink, weights = jnp.zeros(grid.size), []
         for direction in range(6):
             axis, upward = divmod(direction, 2)
             last = cells.shape[axis] - 1 - (axis == 0 and component != 0)
             at_edge = position[axis] == upward * last
-            free = at_edge & ((axis == 0) | ((axis != component) & ~walls))
+            free = at_edge & ((axis == 0) | ((axis != component) & ~(walls & bounded[axis])))
             joined = grid.linked[direction] & take(is_open, grid.neighbours[direction])
             # A closed face is a zero one voxel ahead, or a wall half a voxel to the side.
             area, no_slip = (is_open, 1) if axis == component else (volume, 2)

@@ -1,7 +1,5 @@
 """A measured curve: its readings, its instrument and how its points are weighed."""
 
-import contextlib
-from datetime import timedelta
 from typing import Any, Literal
 
 import equinox as eqx
@@ -13,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.model import Model
-from bt_jax.core.parameters import Parameters
+from bt_jax.core.parameters import Parameters, numbers
 
 CORRECTIONS = {"baseline": 0.0, "gain": 1.0, "time_offset": 0.0}
 """What an instrument adds, with the neutral values: baseline + gain · curve(t − time_offset)."""
@@ -60,13 +58,12 @@ class Measurement(eqx.Module):
         name: str = "measured",
     ) -> None:
         self.model, self.surrogate, self.name = model, surrogate, name
-        self.times = _numbers("times", times, durations=True)
-        self.values = _numbers("values", values)
+        self.times = numbers("times", times, durations=True)
+        self.values = numbers("values", values)
         self.fixed = {
-            key: _numbers(key, x, durations=key == "time_offset")
-            for key, x in (fixed or {}).items()
+            key: numbers(key, x, durations=key == "time_offset") for key, x in (fixed or {}).items()
         }
-        self.noise = None if noise is None else _numbers("noise", noise)
+        self.noise = None if noise is None else numbers("noise", noise)
         self.weighting, self.floor = weighting, floor
 
     def __check_init__(self) -> None:
@@ -117,19 +114,3 @@ class Measurement(eqx.Module):
     def weights(self, curve: np.ndarray) -> np.ndarray:
         """What `weigh` makes of a small change at each point of `curve`."""
         return np.asarray(jax.jvp(self.weigh, (curve,), (np.ones_like(curve),))[1])
-
-
-def _numbers(name: str, given: Any, *, durations: bool = False) -> np.ndarray:
-    """`given` as floats, with any `durations` in seconds; an error where floats would mislead."""
-    if np.ma.is_masked(given):
-        raise InputError(
-            f"Entries of `{name}` are masked. Leave those points out, as in `times[~values.mask]`."
-        )
-    with contextlib.suppress(TypeError, ValueError):
-        array = np.asarray(given)
-        if durations and array.size and isinstance(array.flat[0], timedelta | np.timedelta64):
-            array = np.asarray(array / np.timedelta64(1, "s"))
-        if array.dtype.kind not in "mM":  # NumPy would give the count of their hidden unit
-            return np.asarray(array, float)
-    more = " of seconds, or timedeltas: subtract the feed's start from dates" if durations else ""
-    raise InputError(f"`{name}` must hold plain numbers{more}.")

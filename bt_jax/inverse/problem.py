@@ -90,7 +90,7 @@ class Problem(eqx.Module):
             if m.surrogate is not None:
                 own = {k: x for k, x in m.fixed.items() if k in m.model.parameters}
                 run = eqx.tree_at(lambda x: x.parameters, m.model, m.model.parameters | own)
-                m.surrogate.require_case(run)
+                m.surrogate.require_case(run, checked=True)
                 # What the surrogate can vary and the fit does not stays at the model's value.
                 held = {k: x for k, x in m.model.parameters.items() if k in m.surrogate.limits}
                 fixed = {k: x for k, x in held.items() if k not in self.names} | m.fixed

@@ -75,7 +75,7 @@ class Search:
             for m, given in self.problem.experiments(point)
         ]
         while True:
-            problem = self.problem.with_models([queue[0] for queue in queues])
+            problem = self.problem.with_models([queue[0].anonymous() for queue in queues])
             jacobian, (residuals, curves) = jax.device_get(_linearise(problem, point))
             self.calls += 1
             finite = np.isfinite(residuals) & np.isfinite(jacobian).all(axis=1)

@@ -15,7 +15,6 @@ from bt_jax.core.errors import InputError
 from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 
-_S, _O = 0, 1
 _LOT = 1e-4  # settles ties, by a seeded draw that favours no phase
 _MOST_ROUNDS = 30  # each cuts the volumes' errors severalfold
 
@@ -47,10 +46,9 @@ def resample(medium: Medium, factor: int) -> Medium:
     """The scan that voxels `factor` times finer might give: smooth walls, and the same volumes."""
     factors, phases = _factors(medium, factor), range(len(medium.phase_names))
     shares = [(medium.phases == p).astype(np.float32) for p in phases]
-    shares = [ndimage.gaussian_filter(s, _S) if _S else s for s in shares]
-    settings = {"order": _O, "mode": "reflect", "grid_mode": True}
+    settings = {"order": 1, "mode": "reflect", "grid_mode": True}
     finer = np.array([ndimage.zoom(share, factors, **settings) for share in shares])
-    volumes = np.array([medium.fraction(p) * finer[0].size for p in phases])
+    volumes = finer[0].size * np.array(list(medium.fractions.values()))
     return replace(medium, phases=_allotted(finer, volumes), voxel_size=medium.voxel_size / factor)
 
 

@@ -40,7 +40,7 @@ def check_materials(names: Sequence[str]) -> None:
 
 
 def segment(image: np.ndarray, selections: Mapping[str, Selection | None]) -> np.ndarray:
-    """Each voxel's place among the named phases. Exactly one phase must claim each value in the image."""
+    """Each voxel's place among the named phases, of which exactly one must claim it."""
     phases = np.zeros(image.shape, np.uint8)
     claimed = np.zeros(image.shape, bool)
     for phase, (name, selection) in enumerate(selections.items()):

@@ -102,6 +102,11 @@ class Medium:
         return float(np.mean(self.phases == int(phase)))
 
     @property
+    def fractions(self) -> dict[str, float]:
+        """The `fraction` of each phase, by its name."""
+        return {name: self.fraction(phase) for phase, name in enumerate(self.phase_names)}
+
+    @property
     def porosity(self) -> float:
         """The share of the volume in pores, sealed ones included."""
         return self.fraction(Phase.PORE)

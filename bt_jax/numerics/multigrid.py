@@ -1,6 +1,7 @@
 """Aggregation multigrid in float32: the preconditioner of every solve."""
 
 import dataclasses
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -16,6 +17,8 @@ COARSE_DIFFUSION = 0.72
 """Summing diffusive links over a block overstates them twofold. This undoes as much of that as
 keeps the cycle positive definite: over two levels it overcorrects by less than 2."""
 
+_UNROLLED = 4096  # cells from which the time to run outweighs the time to compile
+
 
 class _Links(eqx.Module):
     """The links of one colour's cells. `others` counts within the other colour."""
@@ -24,7 +27,7 @@ class _Links(eqx.Module):
     weights: Array
 
     def pull(self, x: Array) -> Array:
-        return sum(w * take(x, i) for w, i in zip(self.weights, self.others, strict=True))  # type: ignore[return-value]
+        return _summed(lambda w, i: w * take(x, i), self.weights, self.others)
 
 
 class _Level(eqx.Module):
@@ -130,14 +133,21 @@ class Multigrid(eqx.Module):
         # After relaxing red then black from zero, only red cells have a residual: black's pull.
         x_red = rhs[:reds] * inverse[:reds]
         residual = stored(level.red.pull(relax_black(x_red)))
-        coarse_rhs = sum(
-            jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0)
-            for i in level.step.red_children
+        coarse_rhs = _summed(
+            lambda i: jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0),
+            level.step.red_children,
         )
-        correction = self._coarse_solve(depth + 1, stored(coarse_rhs))  # type: ignore[arg-type]
+        correction = self._coarse_solve(depth + 1, stored(coarse_rhs))
         x_black = relax_black(x_red + take(correction, level.step.parent[:reds]))
         x_red = stored((rhs[:reds] + level.red.pull(x_black)) * inverse[:reds])
         return stored(jnp.concatenate([x_red, x_black]))
+
+
+def _summed(term: Callable[..., Array], *tables: Array) -> Array:
+    """`term` summed over the tables' rows. Unrolled, that runs faster and compiles more slowly."""
+    if tables[0].shape[1] < _UNROLLED:
+        return term(*tables).sum(axis=0)
+    return sum(term(*rows) for rows in zip(*tables, strict=True))  # type: ignore[return-value]
 
 
 def _merged(links: Array, step: Coarsening) -> Array:

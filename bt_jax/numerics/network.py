@@ -6,6 +6,7 @@ cells, then each group of ladders rung by rung.
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import equinox as eqx
 import jax
@@ -17,7 +18,7 @@ from bt_jax.numerics.krylov import Report, checked
 from bt_jax.numerics.ladders import Factors, Ladders
 from bt_jax.numerics.multigrid import Multigrid
 from bt_jax.numerics.stencil import Stencil
-from bt_jax.runtime.fusion import stored, take
+from bt_jax.runtime.fusion import add_at, stored, take
 
 
 class Network(eqx.Module):
@@ -55,6 +56,16 @@ class Network(eqx.Module):
         """The vector with these parts."""
         parts = [cells, *(rungs.reshape(self.species, -1) for rungs in groups)]
         return jnp.concatenate(parts, axis=1).ravel()
+
+    def linked(self, x: Array) -> Iterator[tuple[Array, Array]]:
+        """(rows, nodes) values on the two sides of all links, a batch of links at a time."""
+        cells, groups = self.split(x)
+        for neighbours in self.stencils[0].grid.neighbours[1::2]:
+            yield cells, _at(cells, neighbours)
+        for ladders, rungs in zip(self.ladders, groups, strict=True):
+            ends = _at(cells, ladders.ends)
+            chain = jnp.concatenate([ends[:, :1], rungs, ends[:, 1:]], axis=1)
+            yield chain[:, :-1].reshape(len(x), -1), chain[:, 1:].reshape(len(x), -1)
 
     @jax.jit
     def __matmul__(self, x: Array) -> Array:
@@ -200,11 +211,7 @@ def _at(values: Array, cells: Array) -> Array:
 def _added(values: Array, cells: Array, amounts: Array) -> Array:
     """(..., cells) values, with (..., 2, count) amounts added at the ladders' ends."""
     rows = zip(values.reshape(-1, values.shape[-1]), amounts.reshape(-1, cells.size), strict=True)
-    index = cells.ravel()
-    settings = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-    return jnp.stack([row.at[index].add(more, **settings) for row, more in rows]).reshape(
-        values.shape
-    )  # type: ignore[arg-type]
+    return jnp.stack([add_at(row, cells.ravel(), more) for row, more in rows]).reshape(values.shape)
 
 
 def _bridged(stencil: Stencil, ladders: Ladders, weights: Array) -> Stencil:

@@ -1,5 +1,6 @@
 """Slices through the medium and the fields in it. Where the flow is in view, it runs rightward."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _COLOURS = {
     "washcoat": "#e8a33d",
     "pore without flow": "#8e2f9e",
 }
+_MATERIAL_COLOURS = ("#3f9b6d", "#c4513d", "#3b6fb6", "#8a6a3b")
 _PANEL = 3.1  # inches
 
 
@@ -29,11 +31,13 @@ def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
     for row, (name, medium) in zip(grid, stages, strict=True):
         kinds = medium.phases.copy()
         if medium.connected_porosity:
-            kinds[(kinds == Phase.PORE.value) & ~medium.flowing] = len(Phase)
+            kinds[(kinds == Phase.PORE.value) & ~medium.flowing] = len(medium.phase_names)
         for axes, normal in zip(row, planes, strict=True):
-            _show(axes, medium, kinds, normal, **_palette())
+            _show(axes, medium, kinds, normal, **_palette(medium))
         row[0].set_title(f"{name}: porosity {medium.porosity:.3f}", loc="left", fontsize="medium")
-    handles = [Patch(facecolor=colour, label=name) for name, colour in _COLOURS.items()]
+    handles = [
+        Patch(facecolor=colour, label=name) for name, colour in _colours(stages[0][1]).items()
+    ]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
@@ -45,7 +49,7 @@ def plot_flow(flow: Flow) -> Figure:
     top = np.nanpercentile(speed, 99.5)
     figure, grid = panels(1, len(planes), (_PANEL * len(planes) + 1, _PANEL), squeeze=False)
     for axes, normal in zip(grid[0], planes, strict=True):
-        _show(axes, medium, medium.phases, normal, **_palette())
+        _show(axes, medium, medium.phases, normal, **_palette(medium))
         shown = _show(axes, medium, speed, normal, cmap="viridis", vmin=0, vmax=top)
     figure.colorbar(shown, ax=grid, label="speed / superficial velocity", extend="max")
     return figure
@@ -78,8 +82,16 @@ def centred_velocity(flow: Flow) -> np.ndarray:
     )
 
 
-def _palette() -> dict[str, Any]:
-    return {"cmap": ListedColormap(list(_COLOURS.values())), "vmin": 0, "vmax": len(Phase)}
+def _colours(medium: Medium) -> dict[str, Any]:
+    """Of each phase, and then of the pores without flow."""
+    more = itertools.cycle(_MATERIAL_COLOURS)
+    names = *medium.phase_names, "pore without flow"
+    return {name: _COLOURS.get(name) or next(more) for name in names}
+
+
+def _palette(medium: Medium) -> dict[str, Any]:
+    colours = list(_colours(medium).values())
+    return {"cmap": ListedColormap(colours), "vmin": 0, "vmax": len(colours) - 1}
 
 
 def _planes(medium: Medium) -> list[int]:

@@ -1,4 +1,4 @@
-"""Two habits that keep XLA's gathers fast."""
+"""Habits that keep XLA's gathers and scatters fast."""
 
 from jax import Array, lax
 
@@ -6,6 +6,11 @@ from jax import Array, lax
 def take(values: Array, index: Array) -> Array:
     """`values[index]` for indices known to be valid, without the cost of guarding them."""
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def add_at(values: Array, index: Array, amounts: Array) -> Array:
+    """`values` with `amounts` added at indices known to be valid."""
+    return values.at[index].add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def stored(x: Array) -> Array:

@@ -52,6 +52,11 @@ class Kinetics(eqx.Module):
         rates = [reaction(c, self.parameters, self.width) for reaction in self.reactions]
         return jnp.stack([stored(rate) for rate in rates])
 
+    def apparent_constants(self, c: Array) -> Array:
+        """(reactions, nodes): each rate over its scarcest reactant's concentration."""
+        c = jnp.maximum(c, self.width)
+        return abs(self.rates(c)) / jnp.stack([each.scarcest(c) for each in self.reactions])
+
     def consumed(self, rates: Array) -> Array:
         """(species, ...): what (reactions, ...) rates take of each species."""
         pairs = zip(self.reactions, rates, strict=True)

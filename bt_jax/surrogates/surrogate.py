@@ -187,13 +187,20 @@ class Surrogate(Model):
         refused = 0 * self(parameters, times)  # NaN where a traced call is out of range
         return jnp.hypot(own, self.source.reduced * self.source.error * size / 1.96) + refused
 
-    def require_case(self, model: Model) -> None:
-        """Raise unless this was trained on `model`'s case, naming what differs."""
+    def require_case(self, model: Model, *, checked: bool = False) -> None:
+        """Raise unless this was trained on `model`'s case, naming what differs.
+
+        If `model` has `checked` each result, other walls will do, and so will an identity that
+        says less of the velocities and the rate, as those of format 1 do.
+        """
         mine: dict[str, object] = {**dict(self.fixed), **self.identity}
         fixed, case = describe(model.parameters, model.identity, self.box)
         theirs: dict[str, object] = dict(fixed + case)
         # Curves from a laboratory carry no case, so only what they state can differ.
         names = {**mine, **theirs} if self.case else mine
+        if checked:
+            excused = {"walls"} | ({"velocities", "rate"} - mine.keys())
+            names = {name: value for name, value in names.items() if name not in excused}
         if differences := [
             f"{name} was {mine.get(name, 'not set')}, and is now {theirs.get(name, 'not set')}"
             for name in names

@@ -1,6 +1,6 @@
 """A sample's finite volumes: from each phase's coefficients to the operator of any species."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from bt_jax.numerics import Grid, Ladders, Network, Stencil
 from bt_jax.numerics.padding import padded
 from bt_jax.runtime.fusion import take
 from bt_jax.solvers.equations import Operator
-from bt_jax.transport.walls import WALLS, Layers, Walls
+from bt_jax.transport.walls import HIGHEST_MODULUS, Layers, Walls
 
 INLETS = ("flux", "fixed")
 OUTLETS = ("flux", "area")
@@ -92,7 +92,7 @@ class Mesh(eqx.Module):
         for kind, chosen, known in (
             ("inlet", inlet, INLETS),
             ("outlet", outlet, OUTLETS),
-            ("walls", walls, WALLS),
+            ("walls", walls, HIGHEST_MODULUS),
         ):
             if chosen not in known:
                 raise unknown(kind, chosen, known)
@@ -123,7 +123,7 @@ class Mesh(eqx.Module):
         exits = outflow[2 * axis + 1] * last
         probe = np.pad(exits, (0, len(owners) - grid.size))
         probe = probe if outlet == "flux" else last[owners] * volume
-        mesh = cls(
+        arrays: dict[str, Any] = dict(  # noqa: C408
             grid=grid,
             layers=tuple(_Gaps(*group[:4]) for group in layers),  # type: ignore[arg-type]
             outflow=outflow,
@@ -139,7 +139,7 @@ class Mesh(eqx.Module):
             probe=probe / probe.sum(),
             reacting=padded(np.flatnonzero(phases != Phase.PORE), len(phases) - 1),
         )
-        return jax.device_put(mesh)
+        return jax.device_put(cls(**arrays))
 
     def contact(self, diffusivity: Array) -> Array:
         """(phases, phases) conductances, from each phase's D L / (u h²), which must be positive."""

@@ -16,8 +16,10 @@ from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress, require_x64, silent
 from bt_jax.core.parameters import Limits, Parameters, Ranges
-from bt_jax.core.solution import Solution, Status, raise_on_failure
-from bt_jax.flow import Flow
+from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
+from bt_jax.flow import Flow, solve_flow
+from bt_jax.medium import Medium
+from bt_jax.medium.resolution import core, extrapolated_changes, finer_scans
 from bt_jax.reduction.greedy import reduce
 from bt_jax.reduction.linear import LinearReductor
 from bt_jax.reduction.nonlinear import NonlinearReductor
@@ -27,7 +29,10 @@ from bt_jax.solvers.equations import TIGHTEST, Solver
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport.setup import Setup
 from bt_jax.transport.solute import ALWAYS_LIMITED, Solute, defaults, limits
+from bt_jax.transport.walls import HIGHEST_MODULUS
 
+_FINER = 2
+_ROUGH_FLOW, _ROUGH_CURVE = 1e-3, 1e-4  # tolerances well below any error of a grid that matters
 _BYTES_A_NODE = 2000  # in a solve, at most
 
 
@@ -177,9 +182,49 @@ class PoreModel(Model):
         reductor = kind(self.equations, self.feed, times, self._steps())
         return reduce(self, reductor, ranges, times, count, progress)
 
+    def grid_errors(self, parameters: Parameters, times: ArrayLike) -> np.ndarray:
+        """From two grids twice as fine: on the whole sample, or on a core of a large one."""
+        assert self.setup
+        setup, medium = self.setup, self.setup.flow.medium
+        values, box = self.admit(parameters, times)[0], core(medium, _FINER)
+        part = replace(medium, phases=medium.phases[box])
+
+        def curve_on(scan: Medium, walls: str) -> Array:
+            factors = np.array(scan.shape) // part.shape
+            fields = {n: np.kron(x[box], np.ones(factors)) for n, x in values.items() if x.ndim}
+            flow = setup.flow
+            if not (scan == medium and flow.sides):
+                flow = solve_flow(scan, flow.sides or "symmetric", _ROUGH_FLOW)
+            other = replace(setup, flow=flow, walls=walls)
+            model = self.replaced(setup=other, equations=other.equations())
+            tolerance = jnp.maximum(self.tolerance, _ROUGH_CURVE)
+            return model.replaced(solver=replace(self.solver, tolerance=tolerance))(
+                values | fields, times
+            )
+
+        split, smoothed = finer_scans(part, _FINER)
+        finer = curve_on(split, setup.walls), curve_on(smoothed, "smooth")
+        return extrapolated_changes(curve_on(part, setup.walls), np.array(finer), _FINER)
+
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""
         return self.equations.in_si(self.parameters | dict(parameters))
+
+    def numbers(self, parameters: Parameters) -> dict[str, float]:
+        """Pe and Da, and the highest Péclet number and Thiele modulus on the scale of a voxel."""
+        return self.equations.numbers(jax.device_get(self.parameters | dict(parameters)))
+
+    def unresolved_front(self, parameters: Parameters, solution: Solution) -> str | None:
+        """Why the cells are too coarse for this solution's reaction front, if they are."""
+        assert self.setup
+        modulus = self.numbers(parameters)["voxel_thiele_modulus"]
+        if modulus > (highest := HIGHEST_MODULUS[self.setup.walls]):
+            return (
+                f"A voxel's Thiele modulus is {modulus:.3g}, and these walls resolve {highest:g}."
+            )
+        if solution.front_sharpness is not None and solution.front_sharpness > SHARPEST_FRONT:
+            return "The rate changes too sharply between cells, so the uptake may be over 5 % off."
+        return None
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
         return self.solver.solve(self.equations, parameters, self.feed, times)

@@ -1,7 +1,8 @@
 """One solute: from its named parameters to its equations on a mesh."""
 
 from collections.abc import Collection, Sequence
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -69,6 +70,27 @@ class Solute(Equations):
         speed = self.fastest * parameters["velocity"]
         return speed * self.voxel_size / self.in_si(parameters)["diffusivity"]
 
+    def numbers(self, parameters: Parameters) -> dict[str, float]:
+        """As `PoreModel.numbers`. For NumPy values, so that nothing is compiled."""
+        small = {
+            name: np.asarray(getattr(self, name)) for name in ("length", "voxel_size", "fastest")
+        }
+        host = replace(self, **small)  # type: ignore[arg-type]
+        diffusivity, rate = host.in_si(parameters).values()
+        rates = np.array([rate, *self._by_material(parameters, "rate_constant", 0.0)[1:]])
+        ratios = np.array(self._by_material(parameters, "diffusivity", 1.0))
+        fastest = np.max(parameters["activity"]) * (rates / ratios).max()
+        numbers = {
+            "Pe": parameters["velocity"] * host.length / diffusivity,
+            "Da": rate * host.length**2 / diffusivity,
+            "cell_Pe": host.cell_peclet(parameters),
+            "voxel_thiele_modulus": host.voxel_size * np.sqrt(fastest / diffusivity),
+        }
+        return {name: float(number) for name, number in numbers.items()}
+
+    def _by_material(self, parameters: Parameters, name: str, absent: float) -> list[Any]:
+        return [parameters.get(f"{material}_{name}", absent) for material in self.materials]
+
     @eqx.filter_jit
     def limiting(self, parameters: Parameters) -> Array:
         peclet = self.cell_peclet(parameters)
@@ -78,14 +100,13 @@ class Solute(Equations):
     def weights(self, parameters: Parameters) -> Array:
         si, passage = self.in_si(parameters), self.passage(parameters)
 
-        def by_phase(name: str, fluid: float, absent: float) -> list[Array | float]:
-            own = (parameters.get(f"{material}_{name}", absent) for material in self.materials)
-            return [fluid, fluid, *own]
+        def by_phase(name: str, default: float) -> list[Any]:
+            return [default, default, *self._by_material(parameters, name, default)]
 
         diffusion = si["diffusivity"] * passage / self.voxel_size**2
-        contact = self.mesh.contact(diffusion * jnp.array(by_phase("diffusivity", 1.0, 1.0)))
-        capacity = passage * jnp.array(by_phase("capacity", 1.0, 1.0))
-        rate = by_phase("rate_constant", 0.0, 0.0)
+        contact = self.mesh.contact(diffusion * jnp.array(by_phase("diffusivity", 1.0)))
+        capacity = passage * jnp.array(by_phase("capacity", 1.0))
+        rate = by_phase("rate_constant", 0.0)
         rate[Phase.INERT] = parameters.get("surface_rate_constant", 0.0) / (FILM * self.voxel_size)
         rate[Phase.WASHCOAT] = si["rate_constant"]
         activity = parameters.get("activity", 1.0)  # a reduced model holds a field in its terms
@@ -104,7 +125,7 @@ class Solute(Equations):
 def linear_onset(flow: Flow) -> float:
     """The cell Péclet number up to which central fluxes keep a linear curve from ringing.
 
-    Plug flow rings from 2. Where velocities spread, so do the streamlines' ripples, and they cancel.
+    Plug flow rings from 2. Where velocities spread, the streamlines' ripples cancel.
     """
     along = flow.velocities[flow.medium.axis]
     moving = along[along != 0]

@@ -5,6 +5,7 @@ depth. Its conductances are thus a flat wall's, and its volumes w² times those.
 """
 
 import itertools
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from bt_jax.medium import Medium, Phase
 from bt_jax.medium.surfaces import Faces, surfaces
 from bt_jax.numerics import Grid
 
-WALLS = ("smooth", "voxels")
+HIGHEST_MODULUS = {"smooth": 140.0, "voxels": 0.65}
+"""For each kind of wall, the voxel's Thiele modulus at which a flat coating errs by 5 %."""
 
 # An optimal grid (Druskin and Knizhnerman 1999), fitted by `python -m experiments.walls ladder`
 # together with the voxels behind it. Four rungs would err twice as much, and six no less.
@@ -23,8 +25,12 @@ CORE_DEPTH = 0.6195
 """Where the rest of a voxel behind a flat wall lies."""
 
 _TILTED = 0.3
-"""The core lies deeper by this times the sine of a wall's tilt. Steps expose it more than the smooth
-wall would, which gives a sphere 8 % too much uptake at a voxel's Thiele modulus of 2."""
+"""The core lies deeper by this times the sine of a wall's tilt. Steps expose it more than the
+smooth wall would, which gives a sphere 8 % too much uptake at a voxel's Thiele modulus of 2."""
+
+_TALLER = 0.75
+"""The steps of a refined scan stay as tall as its first voxels. This share of their extra height
+is added to that depth."""
 
 FILM = 1e-3
 """The thickness of the fluid that holds an inert wall's concentration: too thin to delay it."""
@@ -81,9 +87,10 @@ class Walls:
         self.depths[list(porous)] = RUNG_DEPTHS[0]
         # The core moves away from a wall. Resistances through the voxel still add up to 1.
         opposite = np.arange(6) ^ 1
-        one_sided = (load > 0) & (load[opposite] == 0)
-        shift = one_sided * (CORE_DEPTH - 0.5 + _TILTED * np.sqrt(1 - load))
-        self.reach = 0.5 + shift - shift[opposite]
+        one_sided, tilt = (load > 0) & (load[opposite] == 0), _TILTED * np.sqrt(1 - load)
+        shift = one_sided * (CORE_DEPTH - 0.5 + tilt)
+        taller = one_sided * tilt * _TALLER * (medium.subdivision - 1)
+        self.reach = 0.5 + shift - shift[opposite] + taller
         self._load = load.sum(axis=0, dtype=float)
         if not smooth:
             inert = inert._replace(areas=np.ones_like(inert.areas))
@@ -134,3 +141,16 @@ class Walls:
             owners=cells,
             voxels=faces.voxels[1:],
         )
+
+
+def count_rungs(medium: Medium, walls: str, parameters: Container[str]) -> int:
+    """How many unknowns the walls add, those of sealed pores included."""
+    rungs = np.zeros(
+        (len(medium.phase_names),) * 2, np.uint8
+    )  # in one phase, at a face with another
+    rungs[Phase.WASHCOAT :] = len(RUNG_DEPTHS) * (walls == "smooth")
+    rungs[:, Phase.INERT] = 0
+    rungs[Phase.PORE, Phase.INERT] = "surface_rate_constant" in parameters
+    np.fill_diagonal(rungs, 0)
+    turned = (np.moveaxis(medium.phases, axis, 0) for axis in range(3))
+    return sum(int((rungs + rungs.T)[each[1:], each[:-1]].sum()) for each in turned)

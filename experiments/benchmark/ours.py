@@ -180,7 +180,7 @@ def _repeated(kernel: Callable, repeats: int, operand: Any, vector: jax.Array) -
 def _model(flow: Flow, reaction: str) -> PoreModel:
     values = parameters(reaction) | {"velocity": flow.medium.length / RESIDENCE}
     settings: dict[str, Any] = {"inlet": "fixed", "outlet": "area", "reaction": reaction}
-    return PoreModel(flow, values, tolerance=TOLERANCES[reaction], **settings)
+    return PoreModel(flow, values, tolerance=TOLERANCES[reaction], walls="voxels", **settings)
 
 
 def _curves(model: PoreModel, points: list[dict]) -> Iterator[tuple[Run, np.ndarray]]:

@@ -33,7 +33,9 @@ def wall(regime: str) -> Model:
     if reaction == "inhibited":
         parameters["inhibition"] = 4.0
     flow = bt_jax.solve_flow(MEDIA["wall"]())
-    return PoreModel(flow, parameters, reaction=reaction, inlet="fixed", outlet="area")
+    return PoreModel(
+        flow, parameters, reaction=reaction, inlet="fixed", outlet="area", walls="voxels"
+    )
 
 
 def surrogate(regime: str, out: Path) -> Model:

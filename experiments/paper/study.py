@@ -80,6 +80,7 @@ class Regime:
             wall(self.size.voxels),
             PARAMETERS | ({"inhibition": 4.0} if inhibited else {}),
             reaction=self.reaction,
+            walls="voxels",
             inlet="fixed",
             outlet="area",
             tolerance=self.tolerance,

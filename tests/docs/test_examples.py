@@ -125,7 +125,7 @@ def test_notebook_3_finds_the_truth_and_predicts_a_change_of_catalyst(tmp_path):
     for name, truth in names["truth"].items():
         low, _, high = names["posterior"].quantiles(name)
         assert low < truth < high
-        profile = names["fit"].parameters[name].interval
+        profile = names["fit"].parameters[name].noise_interval
         assert (low, high) == pytest.approx(profile, abs=(high - low) / 5)
     assert names["slips"]["best"] < names["slips"]["worst"] < names["slips"]["none"]
 

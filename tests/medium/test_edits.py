@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
 
-from bt_jax import InputError, Medium, Phase, add_buffers, coarsen, coat, refine, sphere_packing
+from bt_jax import (
+    InputError,
+    Medium,
+    Phase,
+    add_buffers,
+    coarsen,
+    coat,
+    refine,
+    sphere_packing,
+    surface_areas,
+)
+from bt_jax.medium.edits import resample
+from experiments.walls.uptake import radius, sphere
 
 PACKING = sphere_packing((9, 10, 11), voxel_size=2e-6, diameter=4, porosity=0.6, axis=1)
 
@@ -38,3 +50,28 @@ def test_a_coat_meets_its_loading_from_the_wall_outward():
     assert (coated == Phase.WASHCOAT).mean((0, 2)).tolist() == [0, 1, 1, 0.5, 0, 0, 0, 0, 0, 0]
     with pytest.raises(InputError, match="below the porosity"):
         coat(Medium(phases, 1), 0.9)
+
+
+@pytest.mark.parametrize(("edit", "factor"), [(coarsen, 2), (coarsen, 4), (resample, 2)])
+def test_each_phase_keeps_its_volume(edit, factor):
+    grains = sphere_packing((24, 24, 24), voxel_size=1, diameter=7, porosity=0.6, washcoat_share=0)
+    coated = coat(grains, 0.05)  # thinner than a voxel, so the most common phase in few blocks
+    edited = edit(coated, factor)
+    assert edited.fractions == pytest.approx(coated.fractions, abs=1 / edited.phases.size)
+
+
+@pytest.mark.parametrize("factor", [1, 3])
+@pytest.mark.parametrize("diameter", [8, 16])
+def test_a_sphere_has_its_area_also_when_refined(diameter, factor):
+    ball = sphere(diameter, [0.3, 0.1, 0.6])
+    areas = surface_areas(refine(ball, factor))
+    assert areas == pytest.approx({"pore/washcoat": 4 * np.pi * radius(ball) ** 2}, rel=0.02)
+
+
+def test_flat_walls_have_their_area_exactly():
+    plates = Medium(np.tile([0, 2, 0, 2, 0, 0, 2, 1, 1, 0], (3, 1)), 0.5)
+    assert surface_areas(plates) == {
+        "pore/inert": 0.75,
+        "pore/washcoat": 3.75,
+        "inert/washcoat": 0.75,
+    }

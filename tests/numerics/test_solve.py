@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bt_jax.numerics import Grid, Multigrid, Stencil, solve
+from bt_jax.numerics import Grid, Multigrid, Network, Stencil
 from bt_jax.numerics.dense import inverse
 from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
 
@@ -14,7 +14,7 @@ rng = np.random.default_rng(0)
 def stencil():
     grid = Grid.of(rng.random((7, 11, 13)) < 0.7)
     weights = rng.uniform(0.5, 1.5, (6, grid.size))
-    return Stencil(grid, jnp.full(grid.size, 0.01), jnp.asarray(weights))
+    return Stencil(grid, 0.01 * (grid.voxels >= 0), jnp.asarray(weights))
 
 
 def dense(stencil):
@@ -26,7 +26,9 @@ def dense(stencil):
 
 @jax.jit
 def solved(stencil, rhs, max_cycles=500):
-    return solve(stencil, rhs, tolerance=1e-11, max_cycles=max_cycles)
+    none = Stencil(stencil.grid, 0 * stencil.sink, stencil.weights)
+    network = Network((none,), ()).shifted(stencil.sink)
+    return network.solve(rhs * (stencil.grid.voxels >= 0), network.multigrid(), 1e-11, max_cycles)
 
 
 def test_the_product_and_its_transpose(stencil):
@@ -39,7 +41,8 @@ def test_the_product_and_its_transpose(stencil):
 def test_the_solve_meets_a_dense_one_at_any_scale(stencil, scale):
     rhs = rng.normal(size=stencil.grid.size)
     x, report = solved(stencil, scale * rhs)
-    expected = scale * np.linalg.solve(dense(stencil), rhs)
+    padding = np.asarray(stencil.grid.voxels) < 0
+    expected = scale * np.linalg.solve(dense(stencil) + np.diag(padding), rhs * ~padding)
     np.testing.assert_allclose(x, expected, rtol=0, atol=1e-9 * abs(expected).max())
     assert report.cycles < 60
 
@@ -74,7 +77,7 @@ def test_pores_that_touch_along_an_edge_do_not_merge():
     mask = np.zeros((80, 2, 2), bool)
     mask[:, 0, 0] = mask[:, 1, 1] = True
     grid = Grid.of(mask)
-    parent = np.asarray(grid.scatter(grid.coarsenings[0].parent, fill=-1))
+    parent = np.asarray(grid.scatter(grid.coarsenings[0].parent, mask.shape, fill=-1))
     assert not set(parent[:, 0, 0]) & set(parent[:, 1, 1])
 
 

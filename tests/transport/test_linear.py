@@ -11,10 +11,11 @@ from bt_jax.core.model import Model
 from bt_jax.core.solution import Status
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.medium import Medium, sphere_packing
-from bt_jax.reduction.base import ReducedModel
+from bt_jax.reduction.model import ReducedModel
 from bt_jax.solvers.projection import growth as projection
 from bt_jax.transport import PoreModel
 from tests.checks import (
+    assembled,
     assert_lowers_for_cuda,
     central_difference,
     open_channel_curve,
@@ -38,18 +39,22 @@ def flow():
 
 @pytest.fixture(scope="module")
 def model(flow):
+    return PoreModel(flow, STATED, walls="voxels")
+
+
+@pytest.fixture(scope="module")
+def smooth(flow):
     return PoreModel(flow, STATED)
 
 
 def by_matrix_exponential(model, changes):
     """The response to a unit step as a function of time, and the steady outlet, for L/u = 1."""
-    operator = model.physics.operator(model.parameters | changes)
-    stencil, capacity = (
-        operator.transport.shifted(operator.reactivity),
-        np.asarray(operator.capacity),
-    )
-    matrix = np.asarray(jax.vmap(stencil.__matmul__)(jnp.eye(len(capacity)))).T
-    steady, probe = np.linalg.solve(matrix, operator.source), np.asarray(operator.probe)
+    operator = model.equations.operator(model.parameters | changes)
+    matrix, real = assembled(operator)
+    vectors = operator.capacity, operator.reactivity[0], operator.source, operator.probe
+    capacity, reactivity, source, probe = np.array(vectors)[:, real]
+    matrix = matrix + np.diag(reactivity)
+    steady = np.linalg.solve(matrix, source)
 
     def step(t):
         return probe @ (steady - expm(-max(t, 0) * matrix / capacity[:, None]) @ steady)
@@ -70,7 +75,7 @@ def wall(data):
     image = np.load(data / "reference/wall50.npy")
     medium = Medium.from_image(image, voxel_size=2e-6, pore=0, inert=1, washcoat=2)
     stated = {"velocity": 0.047, "Da": 0.5, "Pe": 0.5, "washcoat_diffusivity": 0.01}
-    return PoreModel(solve_flow(medium), stated, inlet="fixed", outlet="area")
+    return PoreModel(solve_flow(medium), stated, inlet="fixed", outlet="area", walls="voxels")
 
 
 @pytest.mark.parametrize("Pe", [0.01, 3.0, 100.0])
@@ -95,14 +100,14 @@ def test_feeds_follow_from_the_step(flow, model):
         (Feed.washout(), washout),
     )
     for feed, expected in feeds:
-        solution = PoreModel(flow, STATED, feed=feed).solve({}, times)
+        solution = PoreModel(flow, STATED, feed=feed, walls="voxels").solve({}, times)
         assert relative_error(solution.curve, expected) < 1e-6
         assert abs(solution.mass_balance_error) < 1e-9
 
 
-def test_the_area_above_an_inert_step_is_the_capacity_over_the_flow(flow, model):
+def test_the_area_above_an_inert_step_is_the_capacity_over_the_flow(flow, smooth):
     times = np.geomspace(1e-4, 100, 24 * 25).reshape(25, 24)
-    curve = np.concatenate([model({"Da": 0.0}, chunk) for chunk in times])
+    curve = np.concatenate([smooth({"Da": 0.0}, chunk) for chunk in times])
     area = times.min() + simpson(1 - curve, x=times.ravel())
     phases = flow.medium.phases[flow.medium.reachable("flux")]
     assert area == pytest.approx(
@@ -110,14 +115,16 @@ def test_the_area_above_an_inert_step_is_the_capacity_over_the_flow(flow, model)
     )
 
 
-def test_only_dimensionless_numbers_matter(flow, model):
+def test_only_dimensionless_numbers_matter(flow, smooth):
     tiny = Flow(Medium(flow.medium.phases, voxel_size=1e-8), flow.velocities)
     si = {"velocity": 0.01, "diffusivity": 0.01 * 1e-7 / 2, "rate_constant": 20 * 0.01 / 2e-7}
     scaled = PoreModel(tiny, si | {"washcoat_diffusivity": 0.05, "washcoat_capacity": 1.5})
-    assert relative_error(scaled({}, TIMES * 1e-5), model({}, TIMES)) < 1e-6
+    assert relative_error(scaled({}, TIMES * 1e-5), smooth({}, TIMES)) < 1e-6
 
 
-def test_derivatives_in_every_parameter_under_jit_and_vmap(model):
+def test_derivatives_in_every_parameter_under_jit_and_vmap(smooth):
+    model = smooth
+
     def curve(x):
         return model(dict(zip(STATED, jnp.exp(x), strict=True)), TIMES)
 
@@ -136,7 +143,8 @@ def test_derivatives_in_every_parameter_under_jit_and_vmap(model):
     assert_lowers_for_cuda(gradient, x)
 
 
-def test_the_gradient_in_the_activity_field(flow, model):
+def test_the_gradient_in_the_activity_field(flow, smooth):
+    model = smooth
     activity, direction = np.random.default_rng(0).uniform(0.5, 1.5, (2, *flow.medium.shape))
 
     def total(activity, model=model):
@@ -158,21 +166,21 @@ def test_a_sample_with_fewer_cells_than_the_basis_wants():
     assert relative_error(model({}, TIMES), [step(t) for t in TIMES]) < 1e-9
 
 
-def test_a_feed_that_starts_late_gives_the_same_curve_late(flow, model):
+def test_a_feed_that_starts_late_gives_the_same_curve_late(flow, smooth):
     late = PoreModel(flow, STATED, feed=Feed.table([1000, 1000], [0, 1]))
-    assert relative_error(late({}, 1000 + TIMES), model.with_tolerance(1e-9)({}, TIMES)) < 1e-6
+    assert relative_error(late({}, 1000 + TIMES), smooth.with_tolerance(1e-9)({}, TIMES)) < 1e-6
 
 
 def test_a_basis_that_fills_up_is_an_error_or_gives_way_to_time_steps(flow, model, monkeypatch):
     monkeypatch.setattr(projection, "capacity_for", lambda cells: 8)
     times = TIMES[1:]  # a new shape, so that it compiles anew
-    stuck = PoreModel(flow, STATED, method="projection")
+    stuck = PoreModel(flow, STATED, walls="voxels", method="projection")
     with pytest.raises(SolveError, match="did not converge"):
         stuck({}, times)
     solution = stuck.solve({}, times, throw=False)
     assert solution.status == Status.NOT_CONVERGED and np.isnan(solution.curve).all()
     strong = {"Pe": 30.0}  # a limiter would change this curve
-    assert model.physics.cell_peclet(model.parameters | strong) > 10
+    assert model.equations.cell_peclet(model.parameters | strong) > 10
     stepped = model.solve(strong, times)
     step, _ = by_matrix_exponential(model, strong)
     assert (
@@ -196,14 +204,14 @@ def test_bad_parameters_are_named(flow, stated, call, message):
         PoreModel(flow, STATED | stated)(call, TIMES)
 
 
-def test_a_reduced_model_meets_the_tolerance_where_it_never_looked(model):
+def test_a_reduced_model_meets_the_tolerance_where_it_never_looked(smooth):
     ranges = {"Da": (0.0, 50.0), "Pe": (0.1, 5.0), "washcoat_diffusivity": (0.01, 0.1)}
-    reduced = model.for_sweep(ranges, TIMES, 1000)
-    assert isinstance(reduced, ReducedModel) and reduced.error < 1e-6
-    assert model.for_sweep(ranges, TIMES, 5) is model
+    reduced = smooth.for_sweep(ranges, TIMES, 1000)
+    assert isinstance(reduced, ReducedModel)
+    assert smooth.for_sweep(ranges, TIMES, 5) is smooth
     rng = np.random.default_rng(1)
     points = {name: rng.uniform(*ends, 20) for name, ends in ranges.items()}
-    exact = model.with_tolerance(1e-9).curves(points, TIMES)
+    exact = smooth.with_tolerance(1e-9).curves(points, TIMES)
     assert projection.distance(exact, reduced.curves(points, TIMES)).max() < 1e-6
     with pytest.raises(InputError, match="outside"):
         reduced({"washcoat_capacity": 2.0}, TIMES)
@@ -237,6 +245,24 @@ def test_a_curve_that_would_ring_never_passes(open_channel):
 def test_rates_are_told_apart_by_their_values(flow):
     square, root = (PoreModel(flow, STATED, reaction=lambda c, p, n=n: c**n) for n in (2, 0.5))
     assert square.identity != root.identity
+
+
+def test_rates_that_vanish_at_ordinary_values_are_told_apart(flow):
+    def arrhenius(order):
+        def rate(c, p):
+            return p["a"] * jnp.exp(-5e4 / (8.314 * p["T"])) * c**order
+
+        return PoreModel(flow, STATED | {"a": 1e5, "T": 550.0}, reaction=rate).identity
+
+    assert arrhenius(1) == arrhenius(1) != arrhenius(2)
+
+
+def test_mirrored_flows_are_told_apart():
+    medium, across = Medium(np.zeros((3, 2)), 1.0), (np.zeros((3, 3, 1)), np.zeros((3, 2, 2)))
+    along = np.tile([[0.5], [1.5]], (4, 1, 1))
+    flows = (Flow.from_velocities(medium, (faces, *across)) for faces in (along, along[:, ::-1]))
+    one, other = (PoreModel(flow, {"velocity": 1, "Pe": 1}).identity for flow in flows)
+    assert one != other
 
 
 def test_taylor_aris_dispersion_in_a_slit():

@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bt_jax.core.feed import Feed
-from bt_jax.solvers.operator import Domain
+from bt_jax import Feed, Flow, Medium
+from bt_jax.chemistry.reactions import Reaction, linear
 from bt_jax.solvers.projection.growth import grow
 from bt_jax.solvers.projection.subspace import Linear
+from bt_jax.transport.mesh import Coefficients, Mesh
 
 TIMES = jnp.array([0.5, 1, 3, 100])
 
@@ -20,13 +21,12 @@ def response(problem):
 
 
 def line(cells, *, speed, diffusivity, rate, inlet):
-    shape = (cells, 1, 1)
-    along = np.full((cells + 1, 1, 1), float(speed))
-    velocities = along, np.zeros((cells, 2, 1)), np.zeros((cells, 1, 2))
-    domain = Domain.of(np.ones(shape, bool), velocities, inlet=inlet, outlet="area")
-    ones = jnp.ones(cells)
-    conductance = domain.conductance(diffusivity * ones)
-    return domain.operator(capacity=ones, conductance=conductance, reactivity=rate * ones)
+    plug = np.ones((cells + 1, 1, 1)), np.zeros((cells, 2, 1)), np.zeros((cells, 1, 2))
+    mesh = Mesh.of(Flow(Medium(np.zeros((cells, 1, 1)), 1.0), plug), inlet, "area")
+    ones = jnp.ones((1, 3))
+    contact = mesh.contact(diffusivity * cells**2 * ones[0])[None]
+    operator = mesh.operator(Coefficients(jnp.full(1, speed), contact, ones, rate * ones))
+    return Linear.of(operator, (Reaction((-1.0,), linear),))
 
 
 def assert_second_order(errors, finest):
@@ -44,14 +44,14 @@ def assert_second_order(errors, finest):
 def test_the_finite_column_with_decay(inlet, exact):
     """Pe = 10, Da = 5; the exact values invert the column's Laplace transform."""
     columns = [line(n, speed=1, diffusivity=0.1, rate=0.5, inlet=inlet) for n in (100, 200)]
-    errors = [abs(response(Linear.of(column)) - np.array(exact)).max() for column in columns]
+    errors = [abs(response(column) - np.array(exact)).max() for column in columns]
     assert_second_order(errors, finest=1e-4)
 
 
 def test_the_thiele_slab():
     modulus, errors = 3.0, []
     for cells in 100, 200:
-        slab = Linear.of(line(cells, speed=0, diffusivity=1, rate=modulus**2, inlet="fixed"))
-        mean = response(slab._replace(readouts=slab.readouts.at[1].set(1 / cells)))[-1]
+        slab = line(cells, speed=0, diffusivity=1, rate=modulus**2, inlet="fixed")
+        mean = response(slab._replace(readouts=slab.readouts.at[1].set(slab.volume / cells)))[-1]
         errors.append(abs(mean - np.tanh(modulus) / modulus))
     assert_second_order(errors, finest=1e-4)

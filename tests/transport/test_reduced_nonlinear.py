@@ -34,12 +34,13 @@ def reduced(model):
 
 
 def test_unseen_curves_meet_the_tolerance(model, reduced):
-    assert reduced.full_solves < 25 and 0 < reduced.error < 1e-5
-    assert len(reduced.views.sampled) < 32 * 12
+    assert reduced.full_solves < 25
+    assert reduced.fine.views.sampled.shape[1] < 32 * 12
     exact = model.with_tolerance(1e-8)
     for Da, Pe in np.random.default_rng(5).uniform(*np.array(list(RANGES.values())).T, (5, 2)):
         point = {"Da": Da, "Pe": Pe}
-        assert relative_error(reduced(point, TIMES), exact(point, TIMES)) < 1e-5
+        found = reduced.solve(point, TIMES)
+        assert relative_error(found.curve, exact(point, TIMES)) < found.error <= 1e-5
 
 
 def test_the_gradient_is_the_full_models_and_lowers_for_cuda(model, reduced):

@@ -15,7 +15,7 @@ from bt_jax.flow import Flow, solve_flow
 from bt_jax.io.images import read_image
 from bt_jax.medium import Medium
 from bt_jax.transport import PoreModel
-from tests.checks import assert_lowers_for_cuda, central_difference, relative_error
+from tests.checks import assembled, assert_lowers_for_cuda, central_difference, relative_error
 
 PARAMETERS = {"velocity": 1.0, "Da": 100.0, "Pe": 3.0, "washcoat_diffusivity": 0.1}
 TIMES = np.linspace(0, 2, 21)
@@ -38,19 +38,21 @@ def inhibited(flow, **options):
 
 def by_scipy(model, changes, rate, method="Radau"):
     """The step response by SciPy's integrators, on the assembled central operator."""
-    operator = model.physics.operator(model.admit(changes, TIMES)[0])
-    matrix = scipy.sparse.csr_array(jax.vmap(operator.transport.__matmul__)(jnp.eye(144)).T)
-    source, reactivity = np.asarray(operator.source), np.asarray(operator.reactivity)
+    operator = model.equations.operator(model.admit(changes, TIMES)[0])
+    matrix, real = assembled(operator)
+    vectors = operator.capacity, operator.reactivity[0], operator.source, operator.probe
+    capacity, reactivity, source, probe = np.array(vectors)[:, real]
+    matrix = scipy.sparse.csr_array(matrix)
     solution = solve_ivp(
-        lambda t, c: source - matrix @ c - reactivity * rate(c),
+        lambda t, c: (source - matrix @ c - reactivity * rate(c)) / capacity,
         (0, TIMES[-1]),
-        np.zeros(144),
+        np.zeros(len(real)),
         method,
         TIMES,
         rtol=1e-10,
         atol=1e-13,
     )
-    return np.asarray(operator.probe) @ solution.y
+    return probe @ solution.y
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,12 @@ def test_reference_curves(data, corner, column, Pe, inlet, outlet):
     table = np.loadtxt(data / "reference/corner16_inhibited.csv", delimiter=",", skiprows=1)
     parameters = {"velocity": 0.047, "Da": 100, "Pe": Pe, "washcoat_diffusivity": 0.01}
     model = PoreModel(
-        corner, parameters | {"inhibition": 4}, reaction="inhibited", inlet=inlet, outlet=outlet
+        corner,
+        parameters | {"inhibition": 4},
+        reaction="inhibited",
+        inlet=inlet,
+        outlet=outlet,
+        walls="voxels",
     )
     assert relative_error(model({}, table[:, 0]), table[:, column]) < 1e-4
 
@@ -96,7 +103,7 @@ def test_fields_stay_within_bounds_at_high_peclet(flow):
     model = inhibited(flow)
     fields = model.fields({"Pe": 1000, "Da": 0}, np.linspace(0, 2, 81))
     assert fields.min() > -1e-3 and fields.max() < 1.001
-    central = by_scipy(model, {"Pe": 1000, "Da": 0}, lambda c: c, "RK45")
+    central = by_scipy(model, {"Pe": 1000, "Da": 0}, lambda c: c, "LSODA")
     assert np.diff(central).min() < -0.01  # the case is one that needs the limiter
 
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 from bt_jax.core.feed import Feed
 from bt_jax.runtime.lanes import any_lane
 
-_RUNGS = 50
+_RUNGS = 62  # a time's binary digits fit an int64
 _ORDER = 7  # of Taylor's series, which is exact to rounding within a sixteenth of the fastest time
 
 
@@ -50,7 +50,9 @@ class Propagator(NamedTuple):
             digit = (ticks.astype(jnp.int64) >> jnp.maximum(level, 0)) & 1
             return _where_needed(level >= 0, lambda z: z + digit * (rung @ z), states), None
 
-        states += _change(self.generator, states, times - ticks * self.tick)
+        rest = times - ticks * self.tick  # of more than 53 digits, rounding may leave too much
+        rest += lax.stop_gradient(jnp.clip(rest, 0, self.tick) - rest)
+        states += _change(self.generator, states, rest)
         return lax.scan(climb, states, (self.levels, self.rungs))[0]
 
 

@@ -36,7 +36,7 @@ class Projection(Solver):
         self, equations: Equations, parameters: dict[str, Array], feed: Feed, times: Array
     ) -> Solution:
         tolerance = self.tolerance
-        # The adjoint does not square a slope's error as it does the curve's, so slopes ask for more.
+        # The adjoint does not square a slope's error as it does the curve's: slopes need more.
         tighter = jnp.clip(tolerance**1.5, min=jnp.minimum(tolerance, TIGHTEST))
         tolerances = jnp.array([tolerance, tolerance if self.rough_slopes else tighter])
         spoil = jnp.where(equations.limiting(parameters) > 0, jnp.nan, 1.0)  # ends it at once

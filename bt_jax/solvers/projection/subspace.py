@@ -16,7 +16,7 @@ from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.equations import Kinetics, Operator
 from bt_jax.solvers.projection.exponential import respond
 
-_CHUNK = 8
+_CHUNK = 4  # vectors read at a time: in float64 they must stay in the processor's cache
 
 
 class Basis(NamedTuple):
@@ -38,7 +38,7 @@ class Basis(NamedTuple):
     def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
         def visit(chunk: Array, total: Array) -> Array:
             rows = lax.dynamic_slice_in_dim(self.vectors, chunk * _CHUNK, _CHUNK)
-            return update(total, chunk * _CHUNK, rows.astype(float))
+            return update(total, chunk * _CHUNK, rows)
 
         return lax.fori_loop(0, -(-self.size // _CHUNK), visit, start)
 
@@ -46,7 +46,7 @@ class Basis(NamedTuple):
         """(count, capacity): each field's product with each vector."""
         return self._over_chunks(
             lambda total, at, rows: lax.dynamic_update_slice_in_dim(
-                total, jnp.stack([rows @ field for field in fields]), at, axis=1
+                total, jnp.stack([rows.astype(float) @ field for field in fields]), at, axis=1
             ),
             jnp.zeros((len(fields), len(self.vectors))),
         )
@@ -55,7 +55,9 @@ class Basis(NamedTuple):
         """(count, cells): the fields with these coordinates."""
 
         def add(total: Array, at: Array, rows: Array) -> Array:
-            return total + lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1) @ rows
+            # Unrolled, so that XLA converts the rows as it reads them.
+            weights = lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1).T
+            return sum((w[:, None] * row for w, row in zip(weights, rows, strict=True)), total)
 
         return self._over_chunks(add, jnp.zeros((len(coordinates), self.vectors.shape[1])))
 

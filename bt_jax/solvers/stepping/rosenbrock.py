@@ -120,6 +120,10 @@ class System(eqx.Module):
         """Rates to integrate beside the state, such as the terms of a mass balance."""
         return jnp.zeros(0)
 
+    def gauges(self, y: Array) -> Array:
+        """Rates of which a rough integral will do: they are read once a step."""
+        return jnp.zeros(0)
+
 
 class Step(eqx.Module):
     """A step of `length` from `y`, during which the feed starts at `feed` and rises by `slope`.
@@ -138,7 +142,7 @@ class Step(eqx.Module):
     care: Array
 
     def take(self) -> tuple[Array, Array, Array]:
-        """The (8, size) stages, the system's flows over the step, and the V-cycles spent.
+        """The (8, size) stages, the step's flows and gauges, and the V-cycles spent.
 
         The last stage is the error estimate. The flows are integrated as if they were part of
         the state, which keeps every linear balance between the two.
@@ -157,7 +161,8 @@ class Step(eqx.Module):
         (stages, solver), flows = lax.scan(fill, (unknown, self._solver()), jnp.arange(STAGES))
         mean = combine(_QUADRATURE, stages), _QUADRATURE @ self._rises
         _, along = jax.jvp(system.flows, (self.y, self.feed), mean)
-        return stages, self.length * (_QUADRATURE @ flows + along), solver.cycles
+        rates = jnp.append(_QUADRATURE @ flows + along, system.gauges(stored(self.end(stages))))
+        return stages, self.length * rates, solver.cycles
 
     def end(self, stages: Array) -> Array:
         """The state after the step."""

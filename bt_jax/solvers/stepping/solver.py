@@ -59,15 +59,20 @@ class TimeSteps(Solver):
         clean = jnp.zeros_like(operator.capacity)
         end, states = march(system, clean, feed, times, self.max_steps, instants)
 
-        entered, lost = end.flows
+        entered, lost, sharpness, reacted = lax.stop_gradient(end.flows)
         supplied = entered + end.held
         imbalance = supplied - lost - system.mass(end.y).sum()
         balance = lax.stop_gradient(imbalance / jnp.where(supplied == 0, 1, supplied))
         rings = convective & (limiting < 1) & overshoots(end.curve, feed, self.tolerance)
         status = jnp.where(rings & (end.status == Status.OK), Status.OVERSHOOT, end.status)
         spoil = jnp.where(status == Status.OK, 1.0, jnp.nan)
-        error = end.error / local * self.tolerance
-        return Solution(spoil * end.curve, status, error, end.counts, balance), spoil * states
+        evidence = (
+            self.tolerance,
+            end.counts,
+            balance,
+            jnp.sqrt(sharpness / jnp.where(reacted == 0, 1, reacted)),
+        )
+        return Solution(spoil * end.curve, status, *evidence), spoil * states
 
 
 class _FullSystem(System):
@@ -104,11 +109,29 @@ class _FullSystem(System):
             [operator.source.sum() * feed, operator.drain @ y + limited + reacted.sum()]
         )
 
+    def gauges(self, y: Array) -> Array:
+        """What reacts at the ends of each link, times how far their rate constants differ; and
+        all that reacts."""
+        transport, reactivity = self.operator.transport, self.operator.reactivity
+        c = transport.by_species(y)
+        reacted = abs(reactivity * self.kinetics.rates(c))
+        logarithms = stored(jnp.log(self.kinetics.apparent_constants(c)))
+        pairs = zip(transport.linked(reacted), transport.linked(logarithms), strict=True)
+        sharpness = sum(
+            jnp.vdot((jnp.minimum(*sides) > 0) * sum(sides), jnp.nan_to_num(here - there) ** 2)
+            for sides, (here, there) in pairs
+        )
+        return jnp.stack([sharpness, reacted.sum()])
+
     def outlet(self, y: Array) -> Array:
         return y @ self.operator.probe
 
+    def visible(self, y: Array) -> Array:
+        """The cells. A rung's error matters as far as it reaches them."""
+        return self._cells(y).ravel()
+
     def rms(self, visible: Array) -> Array:
-        volume = self.operator.volume
+        volume = self.visible(self.operator.volume)
         return jnp.sqrt(volume @ visible**2 / volume.sum())
 
     def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:

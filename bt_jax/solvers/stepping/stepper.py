@@ -19,6 +19,7 @@ from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentia
 
 _ATTEMPTS = 25
 _RUNGS = 8  # step lengths for each factor of two
+_LIKELY = 0.003  # of the mean feed. A third of this would cost a step, and a restart costs all
 _FOREVER = 1e18  # seconds
 
 
@@ -28,8 +29,7 @@ class March(NamedTuple):
     Attributes:
         curve: The outlet at each time.
         held: The sum of `mass(y)` at time 0.
-        flows: The system's flows, integrated up to `time`.
-        error: The largest relative error estimate of a step.
+        flows: The system's flows and gauges, integrated up to `time`.
         proposal: The length to try next.
         ideal: The length that the last step should have had.
         expected: The curve's RMS is taken to be at least this. If not, the march starts again.
@@ -44,7 +44,6 @@ class March(NamedTuple):
     expected: Array
     curve: Array
     flows: Array
-    error: Array
     status: Array
     counts: dict[str, Array]
 
@@ -96,8 +95,7 @@ def march(
         ideal=jnp.full((), jnp.inf, float),
         expected=lax.stop_gradient(_expected(feed, times)),
         curve=jnp.full(times.shape, system.outlet(start)),
-        flows=jnp.zeros_like(system.flows(start, feed.values[0])),
-        error=jnp.zeros(()),
+        flows=_no_flows(system, start),
         status=status,
         counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
     )
@@ -108,10 +106,15 @@ def march(
     return end._replace(status=jnp.where(unfinished, Status.TOO_MANY_STEPS, end.status)), states
 
 
+def _no_flows(system: System, y: Array) -> Array:
+    shape = jax.eval_shape(lambda: jnp.append(system.flows(y, jnp.zeros(())), system.gauges(y)))
+    return jnp.zeros_like(shape)
+
+
 def _expected(feed: Feed, times: Array) -> Array:
     """A size that most curves exceed. It excuses errors in the far tail of a coming front."""
     mean = feed.initial + abs(feed.integral(times.max())) / (times.max() + 1e-300)
-    return jnp.where(times.max() > 0, jnp.maximum(0.01 * mean, SMALLEST_CURVE), SMALLEST_CURVE)
+    return jnp.where(times.max() > 0, jnp.maximum(_LIKELY * mean, SMALLEST_CURVE), SMALLEST_CURVE)
 
 
 class _Course(tape.Loop):
@@ -162,7 +165,6 @@ class _Course(tape.Loop):
             ideal=jnp.where(on_knot, jnp.inf, found.proposal),
             curve=updated(now.curve, self.times, system.outlet(now.y), system.outlet(stages)),
             flows=now.flows + jnp.where(accepted, found.flows, 0),
-            error=jnp.maximum(now.error, jnp.where(running, found.error, 0)),
             status=jnp.where(running & ~accepted, failure, now.status),
             counts={name: count + work[name] for name, count in now.counts.items()},
         )
@@ -225,7 +227,7 @@ def _search(longest: Step, proposal: Array, running: Array) -> _Attempt:
     def rejected(last: _Attempt) -> Array:
         return running & ~(last.error <= system.tolerance) & (last.attempts < _ATTEMPTS)
 
-    stages, flows = jnp.zeros((STAGES, *y.shape)), jnp.zeros_like(system.flows(y, longest.feed))
+    stages, flows = jnp.zeros((STAGES, *y.shape)), _no_flows(system, y)
     error, none = jnp.full((), jnp.inf, float), jnp.array(0)
     first = _Attempt(proposal, jnp.array(False), stages, flows, error, proposal, none, none)
     return lax.while_loop(rejected, attempt, first)
