@@ -120,7 +120,7 @@ def test_a_model_moves_between_workers_with_its_64_bits(media, model_of):
             cluster._build, cloudpickle.dumps((job, Design.of({}, TIMES, 1, 0, "")))
         )
         moved = cloudpickle.loads(cloudpickle.dumps(made))
-        curves, _ = cluster._on_device(cluster._solve, moved, [0])
+        curves, *_ = cluster._on_device(cluster._solve, moved, [0])
     assert np.array_equal(curves[0], model({}, TIMES))
 
 
@@ -147,7 +147,7 @@ def test_the_blocks_of_a_scan_give_the_curves_of_each_alone(media, model_of, tmp
     blocked, last = report["media"]
     assert report["failed"] == 1 and list(report["failed_media"]) == [blocked]
     assert np.array_equal(load_curves(out, last).curves[0], model_of(media[0], 0)({}, TIMES))
-    assert "another sweep" in refusal("sweep", case, "--out", out, "--samples=2")
+    assert "another run" in refusal("sweep", case, "--out", out, "--samples=2")
     case.write_text(text + last.replace("crop", "crop ="))
     assert load_curves(out, load_case(case).model.identity["medium"]).identity == (
         load_curves(out, last).identity

@@ -165,15 +165,12 @@ class _Search:
         spans = {name: (value, value) for name, value in numbers.items()} | dict(self.ranges)
         self.reduced = ReducedModel(
             numbers,
-            model.equations,
-            model.feed,
+            model,
             *self.reductor.approximations(),
             mixing=jnp.asarray(self.mixing),
-            tolerance=model.tolerance,
             full_solves=jnp.asarray(0),
             bounds=tuple((name, Limits(float(a), float(b))) for name, (a, b) in spans.items()),
             last_time=float(self.times.max()),
-            origin=self.reduced.origin if self.reduced else tuple(model.identity.items()),
         )
 
 

@@ -121,8 +121,8 @@ def _curve(terms: Projected, coefficients: Array, feed: Feed, times: Array) -> A
 
 @jit
 def _start(terms: tuple[Linear, ...], capacity: int) -> _Library:
-    parts = [Projected.uniform(term, capacity) for term in terms]
     basis = Basis.uniform(terms[0].volume, capacity)
+    parts = [Projected.uniform(term, basis) for term in terms]
     return _Library(basis, jax.tree.map(lambda *each: jnp.stack(each), *parts))
 
 

@@ -10,15 +10,15 @@ from jax import Array
 
 from bt_jax.core.errors import unknown
 from bt_jax.flow import Flow
-from bt_jax.medium import Phase
 from bt_jax.numerics import Grid, Ladders, Network, Stencil
-from bt_jax.numerics.padding import padded
+from bt_jax.numerics.padding import padded, rounded_up
 from bt_jax.runtime.fusion import take
 from bt_jax.solvers.equations import Operator
 from bt_jax.transport.walls import HIGHEST_MODULUS, Layers, Walls
 
 INLETS = ("flux", "fixed")
 OUTLETS = ("flux", "area")
+_POROUS_CLASSES = 4  # shares of the cells to which their count is rounded up
 
 
 class Coefficients(NamedTuple):
@@ -61,7 +61,7 @@ class Mesh(eqx.Module):
         depths: For each phase, how far its first unknown lies from another phase.
         phases, volume, owners, voxels: For each node, as in `Layers`.
         probe: Each node's weight in the curve.
-        reacting: The nodes that are not pores, and the last one, which is padding.
+        reacting: The porous cells, padded with the last cell, which is padding; and all rungs.
     """
 
     grid: Grid
@@ -123,6 +123,9 @@ class Mesh(eqx.Module):
         exits = outflow[2 * axis + 1] * last
         probe = np.pad(exits, (0, len(owners) - grid.size))
         probe = probe if outlet == "flux" else last[owners] * volume
+        porous = np.flatnonzero(phases[: grid.size])
+        room = rounded_up(len(porous) + 1, grid.size // _POROUS_CLASSES) - len(porous)
+        porous = np.pad(porous, (0, room), constant_values=grid.size - 1)
         arrays: dict[str, Any] = dict(  # noqa: C408
             grid=grid,
             layers=tuple(_Gaps(*group[:4]) for group in layers),  # type: ignore[arg-type]
@@ -137,7 +140,7 @@ class Mesh(eqx.Module):
             owners=owners,
             voxels=on_nodes(voxels * real, "voxels"),
             probe=probe / probe.sum(),
-            reacting=padded(np.flatnonzero(phases != Phase.PORE), len(phases) - 1),
+            reacting=np.concatenate([porous, np.arange(grid.size, len(phases))]),
         )
         return jax.device_put(cls(**arrays))
 

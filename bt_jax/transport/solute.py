@@ -24,7 +24,8 @@ _POSITIVE = Limits(open_low=True)
 ALWAYS_LIMITED, NEVER_LIMITED = 1.0, np.inf
 """Values of `Solute.onset`. Links need the limiter from a cell Péclet number of 2."""
 
-_LATEST_ONSET = 100.0  # from twice this, a curve has more detail than a projection can hold
+_ONSETS = 3.0, 100.0  # plug flow rings from 8; from 200 a projection cannot hold a curve's detail
+_SPREAD = 0.6  # of the velocities, over their mean: from here no packing that we tried rings
 
 
 class Solute(Equations):
@@ -125,11 +126,11 @@ class Solute(Equations):
 def linear_onset(flow: Flow) -> float:
     """The cell Péclet number up to which central fluxes keep a linear curve from ringing.
 
-    Plug flow rings from 2. Where velocities spread, the streamlines' ripples cancel.
+    Where velocities spread, the streamlines' ripples cancel. The power is fitted to slits.
     """
     along = flow.velocities[flow.medium.axis]
     moving = along[along != 0]
-    return float(np.clip(_LATEST_ONSET * moving.var() / moving.mean() ** 2, 2, _LATEST_ONSET))
+    return float(np.clip(_ONSETS[1] * (moving.std() / moving.mean() / _SPREAD) ** 4, *_ONSETS))
 
 
 def limits(materials: Sequence[str] = ()) -> dict[str, Limits]:

@@ -36,7 +36,7 @@ def stokes(medium: Medium) -> tuple[Run, Run, float]:
     """To 1e-4 in permeability, and at the default tolerance; the permeability in voxel²."""
     roughly = partial(solve_flow, medium, tolerance=1e-2)
     cold, _ = timed(roughly)
-    (short, rough), (long, exact) = _warm(roughly), _warm(partial(solve_flow, medium))
+    (short, rough), (long, exact) = warm(roughly), warm(partial(solve_flow, medium))
     error = abs(rough.permeability / exact.permeability - 1)
     return (
         Run(short, error, cold, note=f"{rough.iterations} iterations"),
@@ -162,7 +162,7 @@ def bandwidth(medium: Medium) -> dict[str, tuple[float, int]]:
         repeats = max(40, 2**26 // vector.size)
         work = partial(_repeated, kernel, repeats, operand, vector)
         timed(work)
-        seconds = _warm(work)[0] / repeats
+        seconds = warm(work)[0] / repeats
         found[name] = seconds, sum(leaf.nbytes for leaf in jax.tree.leaves((read, vector, vector)))
     return found
 
@@ -187,7 +187,7 @@ def _curves(model: PoreModel, points: list[dict]) -> Iterator[tuple[Run, np.ndar
     """A warm run and the converged curve at each point, after compiling at another."""
     cold, _ = timed(partial(model, {"Da": 3.0, "Pe": 0.3}, TIMES))
     for point in points:
-        seconds, solution = _warm(partial(model.solve, point, TIMES))
+        seconds, solution = warm(partial(model.solve, point, TIMES))
         exact = np.asarray(model.with_tolerance(TIGHT[model.reaction])(point, TIMES))
         error = curve_error(solution.curve, exact)
         yield Run(seconds, error, cold, note=_counts(solution.counts)), exact
@@ -198,7 +198,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return timed_on_host(lambda: jax.block_until_ready(work()))
 
 
-def _warm(work: Callable[[], Any]) -> tuple[float, Any]:
+def warm(work: Callable[[], Any]) -> tuple[float, Any]:
     """As `timed`, the median of three repeats; of fewer once they have taken five seconds."""
     seconds: list[float] = []
     while len(seconds) < 3 and sum(seconds) < 5:
@@ -209,7 +209,7 @@ def _warm(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def _cold_and_warm(work: Callable[[], Any]) -> tuple[Run, Any]:
     cold, _ = timed(work)
-    seconds, result = _warm(work)
+    seconds, result = warm(work)
     return Run(seconds, cold=cold), result
 
 

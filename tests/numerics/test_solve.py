@@ -52,7 +52,7 @@ def test_derivatives_are_solves_and_fail_like_them(stencil):
 
     def loss(factor, max_cycles=500):
         scaled = Stencil(stencil.grid, stencil.sink, factor * stencil.weights)
-        return solved(scaled, rhs, max_cycles)[0] @ direction
+        return solved(scaled, rhs, max_cycles)[0] @ (direction * (stencil.grid.voxels >= 0))
 
     gradient, one = jax.jit(jax.grad(loss)), jnp.ones(stencil.grid.size)
     expected = central_difference(loss, one, direction, step=1e-5)

@@ -100,7 +100,7 @@ def test_a_pulse_keeps_its_mass_and_agrees_with_the_path_without_steps(flow, inl
 
 
 def test_fields_stay_within_bounds_at_high_peclet(flow):
-    model = inhibited(flow)
+    model = inhibited(flow, walls="voxels")
     fields = model.fields({"Pe": 1000, "Da": 0}, np.linspace(0, 2, 81))
     assert fields.min() > -1e-3 and fields.max() < 1.001
     central = by_scipy(model, {"Pe": 1000, "Da": 0}, lambda c: c, "LSODA")

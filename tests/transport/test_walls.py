@@ -99,9 +99,9 @@ def test_another_sample_of_the_size_class_compiles_nothing(caplog):
             shape, voxel_size=seed, diameter=3, porosity=0.7, seed=seed, axis=axis
         )
         stated = {"velocity": 1.0, "Pe": 1.0, "Da": 1.0, "washcoat_diffusivity": 0.1}
-        return PoreModel(solve_flow(medium), stated)({}, [10.0])
+        return PoreModel(solve_flow(medium), stated)({}, [10.0]).item()
 
-    first = curve((14, 10, 11), 1, 0)
+    first = curve((14, 10, 10), 1, 0)
     with jax.log_compiles():
-        assert curve((11, 12, 12), 2, 1) != first
+        assert curve((12, 11, 11), 2, 1) != first
     assert not [record.message for record in caplog.records if "Compiling" in record.message]

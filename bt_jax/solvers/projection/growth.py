@@ -93,7 +93,7 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
 
     turns, basis = capacity // 2, Basis.uniform(problem.volume, capacity)
     unknown = jnp.full_like(times, jnp.nan), jnp.array(jnp.nan), jnp.array(jnp.inf)
-    growth = Growth(basis, Projected.uniform(problem, capacity), *unknown, jnp.array(0))
+    growth = Growth(basis, Projected.uniform(problem, basis), *unknown, jnp.array(0))
     start = _State(growth, jnp.zeros((2, turns, capacity)), jnp.zeros((turns, len(times))))
     return lax.while_loop(unfinished, add_pair, start).growth
 

@@ -32,7 +32,7 @@ class Basis(NamedTuple):
     @classmethod
     def uniform(cls, volume: Array, capacity: int) -> "Basis":
         """The first pair: the uniform field, with which a projection conserves mass, and zero."""
-        column = jnp.zeros((capacity, 1), jnp.float32).at[0].set(_level(volume))
+        column = jnp.zeros((capacity, 1), jnp.float32).at[0].set(jnp.count_nonzero(volume) ** -0.5)
         return cls(column * (volume > 0), jnp.array(2))
 
     def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
@@ -74,11 +74,6 @@ class Basis(NamedTuple):
         rounded = pair.astype(self.vectors.dtype)
         vectors = lax.dynamic_update_slice_in_dim(self.vectors, rounded, self.size, axis=0)
         return Basis(vectors, self.size + 2)
-
-
-def _level(volume: Array) -> Array:
-    """The value of the uniform field of norm 1, as a basis stores it."""
-    return (jnp.count_nonzero(volume) ** -0.5).astype(jnp.float32)
 
 
 def unit(field: Array, least: Array | float = 1e-10) -> Array:
@@ -125,10 +120,10 @@ class Projected(NamedTuple):
     supply: Array
 
     @classmethod
-    def uniform(cls, problem: Linear, capacity: int) -> "Projected":
-        """The projection on `Basis.uniform`."""
-        level = jnp.zeros(capacity, jnp.float32).at[0].set(_level(problem.volume))
-        level, sums = level.astype(float), problem.readouts.sum(axis=1)
+    def uniform(cls, problem: Linear, basis: Basis) -> "Projected":
+        """The projection on the first pair of a basis."""
+        level = jnp.zeros(len(basis.vectors)).at[0].set(basis.vectors[0].max())
+        sums = problem.readouts.sum(axis=1)
         square = jnp.outer(level, level)
         mass, stiffness = sums[3] * square, sums[2] * square  # all that a uniform field loses
         return cls(mass, stiffness, jnp.outer(sums, level), sums[0])
@@ -140,7 +135,7 @@ class Projected(NamedTuple):
             1,
             basis.size // 2,
             lambda k, p: p.extended(problem, basis._replace(size=2 * k + 2)),
-            cls.uniform(problem, len(basis.vectors)),
+            cls.uniform(problem, basis),
         )
 
     def extended(self, problem: Linear, basis: Basis) -> "Projected":

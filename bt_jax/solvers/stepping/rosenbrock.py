@@ -112,6 +112,10 @@ class System(eqx.Module):
         """The root mean square over the sample."""
         return jnp.sqrt(visible @ visible / len(visible))
 
+    def local_error(self, before: Array, after: Array, error: Array) -> Array:
+        """Above 1 if some one unknown errs too much in a step, whatever the RMS."""
+        return jnp.zeros(())
+
     def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:
         """Above 1 if a step's extremes, with this estimate of error, are too far out of bounds."""
         return jnp.zeros(())
@@ -169,14 +173,15 @@ class Step(eqx.Module):
         return self.y + combine(_DENSE[0], stages)
 
     def error(self, stages: Array) -> Array:
-        """The RMS of the estimate, relative in each cell; or more, where the step overshoots."""
+        """The RMS of the estimate, relative in each cell; or more, where one cell is far off."""
         system, end = self.system, self.end(stages)
         before, after, error = map(system.visible, (self.y, end, stages[-1]))
         relative = error / (jnp.maximum(abs(before), abs(after)) + self.floor)
         hull = [self.y + combine(weights, stages) for weights in _hull()]
         lowest, highest = reduce(jnp.minimum, hull), reduce(jnp.maximum, hull)
         overshoot = system.overshoot(lowest, highest, stages[-1])
-        return jnp.maximum(system.rms(relative) / self.leniency, overshoot * system.tolerance)
+        worst = jnp.maximum(overshoot, system.local_error(self.y, end, stages[-1]))
+        return jnp.maximum(system.rms(relative) / self.leniency, worst * system.tolerance)
 
     @property
     def _rises(self) -> Array:

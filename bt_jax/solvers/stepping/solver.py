@@ -1,8 +1,10 @@
 """Time steps as a solver: any rates, bounded fields."""
 
 from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,6 +28,10 @@ _OVERSHOOT = 4e-4
 
 _UNDAMPED = 0.4
 """The share of a step's allowance left where strong convection carries errors to the outlet."""
+
+_LOCAL_ERROR, _LOCAL_FLOOR = 2e-3, 3e-3
+"""Under differentiation, each unknown's error in a step, relative to itself plus the floor. One that
+ignites hardly moves the RMS, but can ruin a derivative. These keep that within 1 %."""
 
 
 class TimeSteps(Solver):
@@ -55,7 +61,9 @@ class TimeSteps(Solver):
         convective = jnp.stack([stencil.weights.min() for stencil in stencils]).min() < 0
         local = step_tolerance(self.tolerance) * jnp.where(convective, _UNDAMPED, 1)
         kinetics = Kinetics(equations.reactions, parameters, SMALLEST_CURVE * local)
-        system = _FullSystem(local, operator, kinetics, limiters, operator.transport.multigrid())
+        watchful = lax.stop_gradient(_differentiated((parameters, feed, times)))
+        multigrid = operator.transport.multigrid()
+        system = _FullSystem(local, operator, kinetics, limiters, multigrid, watchful)
         clean = jnp.zeros_like(operator.capacity)
         end, states = march(system, clean, feed, times, self.max_steps, instants)
 
@@ -75,13 +83,23 @@ class TimeSteps(Solver):
         return Solution(spoil * end.curve, status, *evidence), spoil * states
 
 
+@jax.custom_jvp
+def _differentiated(inputs: Any) -> Array:
+    """1 while a derivative in any of `inputs` is being taken, and else 0."""
+    return jnp.zeros(())
+
+
+_differentiated.defjvp(lambda primals, tangents: (jnp.ones(()), jnp.zeros(())))
+
+
 class _FullSystem(System):
-    """An operator with its reactions and each species' limiter."""
+    """An operator with its reactions and each species' limiter. `watchful` is 0 or 1."""
 
     operator: Operator
     kinetics: Kinetics
     limiters: tuple[Limiter, ...]
     multigrid: Preconditioner
+    watchful: Array
 
     @property
     def time_scale(self) -> Array:
@@ -133,6 +151,10 @@ class _FullSystem(System):
     def rms(self, visible: Array) -> Array:
         volume = self.visible(self.operator.volume)
         return jnp.sqrt(volume @ visible**2 / volume.sum())
+
+    def local_error(self, before: Array, after: Array, error: Array) -> Array:
+        relative = abs(error) / (jnp.maximum(abs(before), abs(after)) + _LOCAL_FLOOR)
+        return self.watchful * relative.max() / _LOCAL_ERROR
 
     def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:
         beyond = jnp.maximum(highest - self.limiters[0].high, self.limiters[0].low - lowest)
