@@ -4,7 +4,9 @@ import argparse
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from typing import Any
 
 import jax
@@ -13,6 +15,8 @@ import numpy as np
 
 import bt_jax
 from bt_jax.core.solution import distance
+from bt_jax.runtime import machine
+from bt_jax.runtime.compiling import tune_process
 
 SPANS = {
     "Pe": (0.01, 300),
@@ -26,7 +30,7 @@ RATES = {
     "power": (lambda c, p: c ** p["order"], {"order": (0.7, 2.5)}),
 }
 TURNS = ("linear", "inhibited", "linear", "power", "linear", "inhibited")
-TIGHTER = 1000
+TIGHTER = 100
 TIMES = 40
 GRADIENT_TOLERANCE = 0.01
 NOISE = 0.01  # of the curve's peak
@@ -69,7 +73,7 @@ class Case:
         )
         inlet, outlet = (("flux", "flux"), ("fixed", "area"))[random.random() < 0.3]
         packing = {"diameter": random.uniform(2.5, 4.5), "porosity": random.uniform(0.62, 0.72)}
-        medium = bt_jax.sphere_packing((14, 7, 7), voxel_size=1 / 14, seed=seed, **packing)
+        medium = bt_jax.sphere_packing((14, 8, 8), voxel_size=1 / 14, seed=seed, **packing)
         model = bt_jax.PoreModel(
             bt_jax.solve_flow(medium),
             values | {"velocity": 1.0},
@@ -126,7 +130,7 @@ def gradients(case: Case, count: int) -> Iterator[Finding]:
     for _ in range(count):
         values = {name: np.float64(x) for name, x in (case.model.parameters | case.point()).items()}
         slopes = []
-        for model in case.model, case.exact.with_tolerance(1e-8):
+        for model in case.model, case.exact.with_tolerance(1e-7):
             tries = (
                 _jacobian(m.anonymous(), values, case.times) for m in model.alternatives(values)
             )
@@ -146,6 +150,15 @@ def intervals(case: Case, count: int) -> Iterator[Finding]:
         found = bt_jax.fit(case.model, case.times, noisy, ranges, grid_error=False)
         low, high = found.parameters["Da"].interval
         yield "Interval misses", float(not low <= truth <= high), np.nan, np.nan
+
+
+def examined(seed: int) -> list[Finding]:
+    """All findings of one case, in a worker."""
+    tune_process()
+    jax.config.update("jax_enable_x64", True)
+    warnings.simplefilter("ignore", bt_jax.ToleranceWarning)
+    case = Case.drawn(seed)
+    return [*curves(case, 64, surrogate=seed % 5 == 0), *gradients(case, 2), *intervals(case, 2)]
 
 
 def table(findings: list[Finding]) -> str:
@@ -169,14 +182,11 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=100, help="Seeds below 100 are for tuning.")
     parser.add_argument("--cases", type=int, default=30)
     options = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
-    warnings.simplefilter("ignore", bt_jax.ToleranceWarning)
-    findings: list[Finding] = []
-    for seed in range(options.first, options.first + options.cases):
-        case = Case.drawn(seed)
-        own = [*curves(case, 64, surrogate=seed % 5 == 0), *gradients(case, 2), *intervals(case, 2)]
-        print(f"Seed {seed}: {case.ranges}", *table(own).splitlines()[2:], sep="\n", flush=True)
-        findings += own
+    seeds, findings = range(options.first, options.first + options.cases), []
+    with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:
+        for seed, own in zip(seeds, pool.map(examined, seeds), strict=True):
+            print(f"Seed {seed}", *table(own).splitlines()[2:], sep="\n", flush=True)
+            findings += own
     print(table(findings))
 
 

@@ -32,11 +32,11 @@ def coarsen(medium: Medium, factor: int) -> Medium:
     blocks = whole.reshape(np.column_stack([counts, factors]).ravel())
     phases = range(len(medium.phase_names))
     shares = np.array([(blocks == p).mean((1, 3, 5), dtype=np.float32) for p in phases])
-    # Between equal blocks their neighbours decide, so that pores and coats stay in one piece.
+    # Of equal blocks a phase gets those where it stands out, so that thin features stay.
     around = ndimage.uniform_filter(shares, (1, 3, 3, 3)) / (2 * math.prod(factors))
     return replace(
         medium,
-        phases=_allotted(shares + around, shares.sum((1, 2, 3), dtype=float)),
+        phases=_allotted(shares - around, shares.sum((1, 2, 3), dtype=float)),
         voxel_size=medium.voxel_size * factor,
         subdivision=max(medium.subdivision / factor, 1),
     )

@@ -9,6 +9,7 @@ from bt_jax.medium.edits import refine, resample
 from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 
+_SAFETY = 1.25  # that of Roache's grid convergence index
 _ENOUGH_CELLS = 40_000  # in a core: a few hundred grains, and seconds to solve when refined
 _ALIKE = 0.2  # about as far as the estimate of an error may itself be off
 
@@ -20,11 +21,18 @@ def finer_scans(medium: Medium, factor: int) -> tuple[Medium, Medium]:
 
 
 def extrapolated_changes(result: ArrayLike, finer: ArrayLike, factor: int) -> np.ndarray:
-    """Richardson's estimate, at second order, from the result on each of the `finer_scans`.
+    """Two independent errors of `result`, from the same on each of the `finer_scans`.
 
-    The rows count as independent. Where they agree, their quadrature is about first order's.
+    They are the change on the smoothed scan, and how far the split one is from that. Each is
+    extrapolated by Richardson's rule at first order, which is the order of a staircase.
     """
-    return (np.asarray(finer) - np.asarray(result)) * factor**2 / (factor**2 - 1)
+    split, smoothed = np.asarray(finer)
+    return (
+        _SAFETY
+        * factor
+        / (factor - 1)
+        * np.array([smoothed - np.asarray(result), split - smoothed])
+    )
 
 
 def core(medium: Medium, factor: int) -> tuple[slice, ...]:

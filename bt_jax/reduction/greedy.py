@@ -18,7 +18,7 @@ from jax import Array
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress
 from bt_jax.core.parameters import Limits, Ranges
-from bt_jax.core.solution import Status, distance
+from bt_jax.core.solution import Solution, Status, distance
 from bt_jax.reduction.model import Approximation, ReducedModel
 from bt_jax.runtime import machine
 from bt_jax.runtime.compiling import jit
@@ -26,8 +26,9 @@ from bt_jax.runtime.threads import side_by_side
 from bt_jax.solvers.equations import Equations, Operator
 from bt_jax.solvers.stepping.solver import TimeSteps
 
-_CHECKS = 4  # full solves in a row that must confirm the reduced model's estimates
-_TRIALS_AN_AXIS = 16
+_CHECKS = 6  # full solves in a row that must confirm the reduced model's estimates
+_MARGIN = 0.6  # of its estimate: a checked curve that errs more is learnt from
+_TRIALS_AN_AXIS = 24
 _CURVES_AN_AXIS = 10  # about the full solves that a build takes, and as many to start with
 _USEFUL = 0.5  # the share of the trial points that a model must pass if it can grow no more
 _NEAR_ZERO = 1e-5  # of its top: where the logarithm of a range from zero starts
@@ -94,7 +95,8 @@ class _Search:
         progress: Progress,
     ) -> None:
         self.model, self.reductor, self.ranges, self.times = model, reductor, ranges, times
-        self.trials, self.progress, self.solves = trials, progress, 0
+        self.trials, self.progress, self.places = trials, progress, _places(trials)
+        self.solved: list[int] = []
         self.points = [model.admit(trial, times)[0] for trial in trials]
         weights = np.array([_weights(model.equations, point) for point in self.points])
         self.rows, self.mixing = _independent_terms(weights)
@@ -103,6 +105,10 @@ class _Search:
         self.reduced: ReducedModel | None = None
         self.growing = True
 
+    @property
+    def solves(self) -> int:
+        return len(self.solved)
+
     def run(self, max_solves: int) -> ReducedModel | None:
         if len(self.unseen) < _USEFUL * len(self.trials):
             return None
@@ -110,7 +116,7 @@ class _Search:
         self.reductor.start([_term(equations, row, parameters) for row in self.rows])
         doubted = 0
         for index in list(self.unseen):
-            if self._curve(index) is not None:
+            if self._passing(index):
                 continue
             if self.growing and self.solves < max_solves - _CHECKS:
                 self._learn(*next(self._solved([index])))
@@ -125,24 +131,34 @@ class _Search:
         return None
 
     def _check(self) -> bool | None:
-        """Whether unseen curves are as good as estimated; None if that cannot be had."""
-        passing = ((k, self._curve(k)) for k in list(self.unseen))
-        curves = dict(itertools.islice(((k, c) for k, c in passing if c is not None), _CHECKS))
-        wrong = [
-            (index, exact, snapshots)
-            for index, exact, snapshots in self._solved(list(curves))
-            if not distance(exact, curves[index]) <= self.model.tolerance
-        ]
-        if len(curves) < _CHECKS or (wrong and not self.growing):
-            return None
-        for solved in wrong:
-            self._learn(*solved)
-        return not wrong
+        """Whether unseen curves are as good as estimated; None if that cannot be had.
 
-    def _curve(self, index: int) -> Array | None:
-        """The reduced curve, if it passes its own check."""
+        The two approximations may share an error far from all solved points, so it looks there.
+        """
+        chosen: dict[int, Solution] = {}
+        left, solved = set(self.unseen), list(self.solved)
+        while left and len(chosen) < _CHECKS:
+            gaps = scipy.spatial.distance.cdist(self.places, self.places[solved]).min(axis=1)
+            left.remove(index := max(left, key=gaps.item))
+            if found := self._passing(index):
+                chosen[index] = found
+                solved.append(index)
+        if len(chosen) < _CHECKS:
+            return None
+        confirmed = True
+        for index, exact, snapshots in self._solved(list(chosen)):
+            error = distance(exact, chosen[index].curve)
+            if self.growing and not error <= _MARGIN * chosen[index].error:
+                self._learn(index, exact, snapshots)
+                confirmed = False
+            elif not error <= self.model.tolerance:
+                return None
+        return confirmed
+
+    def _passing(self, index: int) -> Solution | None:
+        """The reduced solution, if it passes its own check."""
         found = self.reduced and self.reduced.solve(self.trials[index], self.times, throw=False)
-        return found.curve if found and found.status == Status.OK else None
+        return found if found and found.status == Status.OK else None
 
     def _solved(self, indices: list[int]) -> Iterator[tuple[int, Array, Any]]:
         def solve(index: int) -> tuple[int, Array, Any]:
@@ -150,7 +166,7 @@ class _Search:
 
         for found in side_by_side(solve, indices, min(self.model.at_once, len(indices))):
             self.unseen.remove(found[0])
-            self.solves += 1
+            self.solved.append(found[0])
             self.progress("Building a reduced model", self.solves, self.solves + _CHECKS)
             yield found
 
@@ -189,6 +205,12 @@ def trial_points(ranges: Ranges, count: int) -> list[dict[str, float]]:
     positive[1::2] = False
     points[positive] = (least * abs(high / least) ** shares)[positive]
     return [dict(zip(ranges, map(float, row), strict=True)) for row in np.clip(points, low, high)]
+
+
+def _places(trials: list[dict[str, float]]) -> np.ndarray:
+    """Coordinates in which distances compare: the logarithms, from near zero at the least."""
+    values = np.array([list(trial.values()) for trial in trials])
+    return np.arcsinh(values / (_NEAR_ZERO * abs(values).max(axis=0)))
 
 
 def _independent_terms(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

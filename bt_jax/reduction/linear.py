@@ -22,8 +22,8 @@ from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, combine
 
 _SNAPSHOTS = 24
 _BYTES_AN_UNKNOWN = 3000  # besides the shared basis and that of a solve
-_AIM = 1 / 30  # of the tolerance, at a solved point: the coarse basis must meet a third of it
-_COARSE = 0.85  # of the basis
+_AIM = 1 / 30  # of the tolerance, at a solved point: the coarse basis must meet a quarter of it
+_COARSE = 0.8  # of the basis
 _BLOCK = 32  # sizes are padded to multiples of this, so that few shapes are compiled
 
 
@@ -40,7 +40,7 @@ class ProjectedTerms(Approximation):
         curve, imbalance = projected.curve(feed, times)
         status = jnp.where(overshoots(curve, feed, self.tolerance), Status.OVERSHOOT, Status.OK)
         counts = {"basis": jnp.count_nonzero(jnp.diag(projected.mass))}
-        return Solution(curve, status, _AIM * self.tolerance, counts, imbalance)
+        return Solution(curve, status, self.tolerance, counts, imbalance)
 
 
 class _Library(NamedTuple):
@@ -83,7 +83,7 @@ class LinearReductor(Reductor):
         fine, size = jax.device_get(self._trimmed()), int(self.library.basis.size)
         kept = int(_COARSE * (size - 2))
         modes = np.linalg.svd(np.vstack(self.seen)[:, 2:size], full_matrices=False)[2][:kept]
-        rows = np.zeros(fine.mass.shape[1:])
+        rows = np.zeros((rounded_up(1 + len(modes), _BLOCK), fine.mass.shape[1]))
         rows[0, 0], rows[1 : 1 + len(modes), 2:size] = 1, modes
         coarse = fine._replace(
             mass=rows @ fine.mass @ rows.T,

@@ -16,8 +16,10 @@ from bt_jax.core.solution import Solution, Status, distance
 from bt_jax.runtime.compiling import is_traced
 from bt_jax.runtime.threads import width_for
 
-_SAFETY = 3.0
+_SAFETY = 4.0
 """The curve's error is taken as this many times its distance from the coarser one's."""
+
+_LEAST = 1 / 3  # of the tolerance: the full solves that check the estimate show no smaller error
 
 
 class Approximation(eqx.Module):
@@ -27,7 +29,7 @@ class Approximation(eqx.Module):
     def solve(
         self, weights: Array, parameters: dict[str, Array], feed: Feed, times: Array
     ) -> Solution:
-        """The curve for these weights on the terms. Its `error` leaves the basis's out."""
+        """The curve for these weights on the terms. Its `error` goes unread."""
 
 
 class ReducedModel(Model):
@@ -100,7 +102,7 @@ class ReducedModel(Model):
         )
         found, check = self.fine.solve(*inputs), self.coarse.solve(*lax.stop_gradient(inputs))
         change = distance(lax.stop_gradient(found.curve), check.curve)
-        error = jnp.maximum(_SAFETY * change, found.error)
+        error = jnp.maximum(_SAFETY * change, _LEAST * self.tolerance)
         sound = (error <= self.tolerance) & (check.status == Status.OK)
         sound &= self.full.equations.limiting(parameters) == 0
         status = jnp.where(sound, found.status, Status.NOT_CONVERGED)

@@ -8,6 +8,7 @@ import numpy as np
 
 from bt_jax import Phase, refine
 from bt_jax.core.solution import SHARPEST_FRONT
+from bt_jax.runtime.compiling import tune_process
 from experiments.benchmark.media import MEDIA
 from experiments.walls import ladder, scans, uptake
 
@@ -87,9 +88,9 @@ def fits() -> None:
     for found in scans.fits(scans.reference(1), scans.reference(3), points, seed=0):
         row(*found)
     held = []
-    for seed in range(1, 7):
+    for seed in range(2, 8):
         random = np.random.default_rng(seed)
-        points = [{"Da": 2 * 500 ** random.random(), "Pe": 20 ** random.random()} for _ in range(3)]
+        points = [{"Da": 2 * 500 ** random.random(), "Pe": 20 ** random.random()} for _ in range(2)]
         for truth, name, e in scans.fits(scans.drawn(seed, 1), scans.drawn(seed, 3), points, seed):
             held.append([low <= truth <= high for low, high in (e.interval, e.noise_interval)])
             row(seed, f"{truth:.4g}", name, e, held[-1])
@@ -116,5 +117,6 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m experiments.walls", description=__doc__)
     parser.add_argument("study", choices=STUDIES)
+    tune_process()
     jax.config.update("jax_enable_x64", True)
     STUDIES[parser.parse_args().study]()

@@ -6,7 +6,6 @@ import numpy as np
 
 from bt_jax import Medium, PoreModel, fit, refine, solve_flow
 from experiments.benchmark import media
-from experiments.benchmark.ours import TOLERANCES, warm
 
 STATED = {"velocity": 0.047, "Da": 20.0, "Pe": 2.0, "washcoat_diffusivity": 0.01}
 TIMES = np.linspace(2e-5, 4e-3, 200)
@@ -53,6 +52,8 @@ def fits(coarse: Medium, fine: Medium, points: list[dict], seed: int) -> Iterato
 
 def costs(medium: Medium) -> Iterator[tuple[str, float, float]]:
     """The warm seconds of the benchmark's curves on voxel walls and on smooth ones."""
+    from experiments.benchmark.ours import TOLERANCES, warm  # which turns JAX's cache off
+
     flow = solve_flow(medium)
     for reaction, points in ("linear", media.POINTS), ("inhibited", media.POINTS[3:]):
         values = media.parameters(reaction) | {"velocity": medium.length / media.RESIDENCE}
@@ -69,6 +70,8 @@ def costs(medium: Medium) -> Iterator[tuple[str, float, float]]:
 
 def refining(factors: tuple[int, ...]) -> Iterator[tuple[str, int, float, float]]:
     """At Da 1,000: the walls, the factor, the steady outlet's error, and a warm curve's seconds."""
+    from experiments.benchmark.ours import warm
+
     for walls, factor in ("smooth", 1), *(("voxels", factor) for factor in factors):
         model = model_of(refine(reference(1), factor), walls=walls)
         point, times = {"Da": 1000, "Pe": 5}, np.append(TIMES[:-1], 1.0)

@@ -101,7 +101,7 @@ def test_another_sample_of_the_size_class_compiles_nothing(caplog):
         stated = {"velocity": 1.0, "Pe": 1.0, "Da": 1.0, "washcoat_diffusivity": 0.1}
         return PoreModel(solve_flow(medium), stated)({}, [10.0]).item()
 
-    first = curve((14, 10, 10), 1, 0)
+    first = curve((14, 12, 11), 1, 0)
     with jax.log_compiles():
-        assert curve((12, 11, 11), 2, 1) != first
+        assert curve((12, 12, 12), 2, 1) != first
     assert not [record.message for record in caplog.records if "Compiling" in record.message]

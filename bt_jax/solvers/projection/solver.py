@@ -23,6 +23,8 @@ Evidence = dict[str, Array]
 Inputs = tuple[dict[str, Array], Feed, Array]
 Setting = tuple[Equations, Array]
 
+_LEAST = 0.01  # of the tolerance: a curve may stall, so a smaller change says nothing of its error
+
 
 class Projection(Solver):
     """Rational Krylov projection. It has no limiter, so it fails where the equations have one."""
@@ -46,7 +48,8 @@ class Projection(Solver):
         status = jnp.where(overshoots(curve, feed, tolerance), Status.OVERSHOOT, Status.OK)
         status = jnp.where(evidence["converged"], status, Status.NOT_CONVERGED)
         counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
-        return Solution(curve, status, evidence["error"], counts, evidence["imbalance"])
+        error = jnp.maximum(evidence["error"], _LEAST * tolerance)
+        return Solution(curve, status, error, counts, evidence["imbalance"])
 
 
 def linear_problem(equations: Equations, parameters: dict[str, Array]) -> Linear:

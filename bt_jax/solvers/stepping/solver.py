@@ -30,8 +30,8 @@ _UNDAMPED = 0.4
 """The share of a step's allowance left where strong convection carries errors to the outlet."""
 
 _LOCAL_ERROR, _LOCAL_FLOOR = 2e-3, 3e-3
-"""Under differentiation, each unknown's error in a step, relative to itself plus the floor. One that
-ignites hardly moves the RMS, but can ruin a derivative. These keep that within 1 %."""
+"""Under differentiation, each unknown's error in a step, relative to itself plus the floor. One
+that ignites hardly moves the RMS, but can ruin a derivative. These keep that within 1 %."""
 
 
 class TimeSteps(Solver):
