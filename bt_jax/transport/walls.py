@@ -24,11 +24,11 @@ RUNG_VOLUMES = np.array([0.00914, 0.02431, 0.04484, 0.1137, 0.22329])
 CORE_DEPTH = 0.6195
 """Where the rest of a voxel behind a flat wall lies."""
 
-_TILTED = 0.3
+_TILTED = 0.37
 """The core lies deeper by this times the sine of a wall's tilt. Steps expose it more than the
 smooth wall would, which gives a sphere 8 % too much uptake at a voxel's Thiele modulus of 2."""
 
-_TALLER = 0.75
+_TALLER = 0.6
 """The steps of a refined scan stay as tall as its first voxels. This share of their extra height
 is added to that depth."""
 

@@ -30,8 +30,8 @@ def fit_ladder() -> None:
 
 
 def closed_forms() -> None:
-    random = np.random.default_rng(1)
-    shapes = [(random.uniform(8, 9 if k % 2 else 16), random.random(3)) for k in range(16)]
+    random = np.random.default_rng(2)
+    shapes = [(random.uniform(8, 9 if k % 2 else 16), random.random(3)) for k in range(12)]
     balls, coats = [uptake.sphere(*shape) for shape in shapes], (1, 2, 3, 5, 8)
     bodies = {
         "Flat": [(uptake.coating(a), partial(uptake.slab_uptake, a)) for a in coats],
@@ -41,7 +41,7 @@ def closed_forms() -> None:
         for walls in "smooth", "voxels":
             tanks = [(uptake.tank(medium, walls=walls), exact) for medium, exact in each]
             row(name, walls, "linear", span([uptake.linear(*tank, MODULI) for tank in tanks]))
-            rate, held = np.stack([uptake.in_time(*tank, MODULI[::-1]) for tank in tanks[:6]], 1)
+            rate, held = np.stack([uptake.in_time(*tank, MODULI[::-1]) for tank in tanks[1:6:2]], 1)
             row(name, walls, "held", span(held), "rate", span(rate[:, MODULI[::-1] > 1.5]))
     for factor in 2, 3, 4:
         ball, exact = bodies["Sphere"][1]

@@ -64,6 +64,7 @@ def test_runs_at_two_flow_rates_share_a_diffusivity_and_a_rate_constant(model):
     found = fit_jointly(
         [Measurement(in_si, TIMES, curve, fixed={"velocity": u}) for u, curve in runs.items()],
         {"diffusivity": (0.5, 4), "rate_constant": (1, 30)},
+        grid_error=False,
     )
     for name, value in {"diffusivity": 4 / 3, "rate_constant": 20 / 3}.items():
         estimate = found.parameters[name]

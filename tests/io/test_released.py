@@ -8,7 +8,19 @@ import numpy as np
 import pytest
 import xarray
 
-from bt_jax import load, load_curves, load_media_curves, save, sweep
+from bt_jax import (
+    InputError,
+    Measurement,
+    PoreModel,
+    load,
+    load_curves,
+    load_media_curves,
+    save,
+    solve_flow,
+    sphere_packing,
+    sweep,
+)
+from bt_jax.inverse.problem import Problem
 from bt_jax.io.results import PENDING
 from bt_jax.surrogates.series import SeriesProcess
 from tests.sweeps.tank import RANGES, TIMES, Tank, exact, tank
@@ -31,6 +43,24 @@ def test_a_surrogate_gives_the_same_curve(name):
 @pytest.mark.parametrize("name", ["cross.npz", "rbf.npz"])
 def test_so_do_the_large_ones(name, data):
     assert_gives_its_curve(data / "released" / name)
+
+
+def test_a_fit_takes_a_surrogate_of_voxel_walls_but_training_does_not():
+    surrogate = load(RELEASED / "matern.npz")
+    medium = sphere_packing((12, 8, 8), voxel_size=2e-6, diameter=4, porosity=0.7, seed=1)
+    flow, stated = (
+        solve_flow(medium),
+        {"velocity": 0.047, "Da": 4, "Pe": 2, "washcoat_diffusivity": 0.1},
+    )
+    surrogate.require_case(PoreModel(flow, stated, walls="voxels"))
+    measured = Measurement(
+        PoreModel(flow, stated), surrogate.times, surrogate.times, surrogate=surrogate
+    )
+    assert (
+        Problem.of([measured], surrogate.ranges).through_surrogates().measurements[0].model.ranges
+    )
+    with pytest.raises(InputError, match="walls was not set, and is now smooth"):
+        surrogate.require_case(measured.model)
 
 
 def test_a_process_in_square_root_form_keeps_even_its_negative_values(tmp_path):

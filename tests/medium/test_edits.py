@@ -13,6 +13,7 @@ from bt_jax import (
     surface_areas,
 )
 from bt_jax.medium.edits import resample
+from bt_jax.medium.resolution import core
 from experiments.walls.uptake import radius, sphere
 
 PACKING = sphere_packing((9, 10, 11), voxel_size=2e-6, diameter=4, porosity=0.6, axis=1)
@@ -75,3 +76,10 @@ def test_flat_walls_have_their_area_exactly():
         "pore/washcoat": 3.75,
         "inert/washcoat": 0.75,
     }
+
+
+def test_a_large_samples_core_runs_from_inlet_to_outlet():
+    medium = sphere_packing((60, 90, 80), voxel_size=1, diameter=5, porosity=0.7, axis=1)
+    part = medium.phases[core(medium, 2)]
+    assert part.shape[1] == 90 and 1 / 8 <= part.size / medium.phases.size < 1 / 6
+    assert PACKING.phases[core(PACKING, 2)].shape == PACKING.shape

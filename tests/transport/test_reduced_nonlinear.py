@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from bt_jax import Limits, Status
 from bt_jax.core.errors import InputError
 from bt_jax.flow import Flow, solve_flow
 from bt_jax.medium import Medium
@@ -49,6 +50,14 @@ def test_the_gradient_is_the_full_models_and_lowers_for_cuda(model, reduced):
     expected = central_difference(lambda Da: exact({"Da": Da}, TIMES).sum(), 100.0, 100.0) / 100
     assert relative_error(gradient(100.0), expected) < 1e-4
     assert_lowers_for_cuda(gradient, 100.0)
+
+
+def test_a_curve_that_fails_its_check_comes_from_the_full_model(model, reduced):
+    """Far outside the ranges that it learnt, as if its search had missed a regime."""
+    bounds = dict(reduced.bounds) | {"Da": Limits(1.0, 1e4)}
+    misled, point = reduced.replaced(bounds=tuple(bounds.items())), {"Da": 3000.0}
+    assert misled.solve(point, TIMES, throw=False).status == Status.NOT_CONVERGED
+    assert np.array_equal(misled.curves({"Da": [3000.0]}, TIMES)[0], model(point, TIMES))
 
 
 def test_it_answers_only_within_its_ranges(reduced):

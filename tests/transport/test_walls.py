@@ -63,8 +63,11 @@ def test_the_reference_packing(data):
     medium = Medium(np.load(data / "reference/spheres32_x1.npz")["labels"], 2e-6)
     stated = {"velocity": 0.047, "Da": 2, "Pe": 2, "washcoat_diffusivity": 0.01}
     points = {"Da": [2, 20, 40, 200, 1000, 20000], "Pe": [2, 2, 5, 5, 5, 5]}
-    found = PoreModel(solve_flow(medium), stated).curves(points, [1.0])[:, 0]
+    model = PoreModel(solve_flow(medium), stated)
+    found = model.curves(points, [1.0])[:, 0]
     assert found == pytest.approx([0.878, 0.597, 0.732, 0.548, 0.371, 0.167], abs=0.02)
+    bound = np.linalg.norm(model.grid_errors({"Da": 1000, "Pe": 5}, [1.0]))
+    assert found[4] - 0.371 < bound < 0.06
 
 
 def test_a_rate_without_washcoat_names_the_surface_rate():

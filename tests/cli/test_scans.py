@@ -1,0 +1,81 @@
+"""What the commands say of a scan's walls, materials and grid."""
+
+import numpy as np
+import pytest
+
+from tests.cli.running import refusal, run
+
+SLIT = """
+[flow]
+velocity = 0.5
+[transport]
+reaction = "linear"
+[parameters]
+diffusivity = 5e-5
+rate_constant = 1e6
+washcoat_diffusivity = 0.005
+[times]
+values = [1.0]
+[medium]
+image = "scan.npy"
+voxel_size = 4e-6
+pore = 0
+"""
+
+
+@pytest.fixture
+def case_of(tmp_path):
+    def case_of(row, text):
+        np.save(tmp_path / "scan.npy", np.tile(row, (16, 1)))
+        (tmp_path / "case.toml").write_text(text)
+        return tmp_path / "case.toml"
+
+    return case_of
+
+
+def test_a_layer_thinner_than_a_voxel_is_resolved_or_named(case_of):
+    row, text = [2, 2, 0, 0, 0, 0, 2, 2], SLIT + "washcoat = 2"
+    smooth = run("simulate", case_of(row, text))
+    cubes = run(
+        "simulate", case_of(row, text.replace("[parameters]", 'walls = "voxels"\n[parameters]'))
+    )
+    assert smooth["numbers"]["voxel_thiele_modulus"] == pytest.approx(8)
+    assert smooth["unresolved_front"] is None and "modulus is 8" in cubes["unresolved_front"]
+    assert smooth["curve"][0] < 0.6 * cubes["curve"][0]
+
+
+def test_a_curve_far_from_steady_comes_with_its_steady_value(case_of):
+    case = case_of([0, 0, 0, 2], SLIT + "washcoat = 2")
+    settled, filling = (run("simulate", case, f"--set=washcoat_capacity={x}") for x in (1, 1e7))
+    assert "steady" not in settled and filling["curve"][0] < 0.8 * settled["curve"][0]
+    assert filling["steady"] == pytest.approx(settled["curve"][0], rel=1e-5)
+
+
+def test_a_rate_needs_washcoat_and_a_plug_of_it_is_named(case_of, tmp_path):
+    assert "surface_rate_constant" in refusal("simulate", case_of([0, 2], SLIT + "inert = 2"))
+    case = case_of([0], SLIT + "washcoat = 2")
+    np.save(tmp_path / "scan.npy", np.tile([[0], [2], [0]], (1, 3)))
+    assert "washcoat blocks" in refusal("flow", case)
+
+
+def test_inspect_gives_each_materials_share_and_surfaces(case_of):
+    text = SLIT + "washcoat = 2\nmaterials = {top = 7}\nrefine = 2"
+    found = run("inspect", case_of([0, 0, 7, 2], text))
+    assert found["steps"][0]["fractions"] == {
+        "pore": 0.5,
+        "inert": 0,
+        "washcoat": 0.25,
+        "top": 0.25,
+    }
+    area = 16 * 4e-6 * 2e-6  # a slice stays one voxel deep
+    assert found["surface_areas"] == pytest.approx({"pore/top": area, "washcoat/top": area})
+    assert "top_diffusivity" in refusal("simulate", case_of([0, 0, 7, 2], text))
+
+
+def test_flow_gives_its_grids_error_and_the_sample_without_buffers(case_of):
+    row, text = [1, 0, 0, 0, 0, 1], SLIT + "inert = 1"
+    bare = run("flow", case_of(row, text), "--refine=2")
+    error = bare["permeability"] / (4 / 6 * (16e-6) ** 2 / 12) - 1
+    assert error < bare["grid_error"] < 2 * error
+    buffered = run("flow", case_of(row, text + "\nbuffers = [2, 2]"))
+    assert buffered["sample"]["tortuosity"] == bare["tortuosity"] != buffered["tortuosity"]

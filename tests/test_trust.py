@@ -1,0 +1,40 @@
+"""Stated errors against far tighter solves: a seeded part of the trial, and known hard cases."""
+
+import jax
+import numpy as np
+import pytest
+
+from bt_jax import Feed, PoreModel, solve_flow, sphere_packing
+from experiments import trust
+from tests.checks import relative_error
+
+
+def test_a_random_cases_errors_are_as_stated():
+    findings = list(trust.curves(trust.Case.drawn(6), 40, surrogate=False))
+    names, errors, tolerances, stated = map(np.array, zip(*findings, strict=True))
+    assert set(names) == {"Sweep, linear, reduced", "Solver, linear"}
+    assert (errors < tolerances).all() and (errors < 3 * stated).all()
+
+
+@pytest.fixture(scope="module")
+def igniting():
+    """L/u is one second."""
+    medium = sphere_packing((16, 12, 12), voxel_size=1 / 16, diameter=4, porosity=0.65)
+    stated = {
+        "velocity": 1,
+        "Pe": 2,
+        "Da": 3305.8,
+        "washcoat_diffusivity": 0.01,
+        "inhibition": 78.754,
+    }
+    settings = {"reaction": "inhibited", "walls": "voxels", "feed": Feed.pulse(5)}
+    return PoreModel(solve_flow(medium), stated, **settings)
+
+
+def test_a_slope_through_ignition_is_within_one_per_cent(igniting):
+    @jax.jit
+    def slope(model):
+        times = np.linspace(0.2, 20, 100)
+        return jax.jvp(lambda Da: model({"Da": Da, "inhibition": 79}, times), (3000.0,), (1.0,))[1]
+
+    assert relative_error(slope(igniting), slope(igniting.with_tolerance(1e-7))) < 0.01
