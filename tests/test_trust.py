@@ -31,6 +31,10 @@ def igniting():
     return PoreModel(solve_flow(medium), stated, **settings)
 
 
+def test_an_ignited_sample_reaches_its_steady_state(igniting):
+    assert igniting.replaced(feed=Feed.step())({}, [20.0]) == pytest.approx(0.751267, abs=1e-4)
+
+
 def test_a_slope_through_ignition_is_within_one_per_cent(igniting):
     @jax.jit
     def slope(model):

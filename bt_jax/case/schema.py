@@ -1,6 +1,6 @@
 """The tables of a case file."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -12,6 +12,7 @@ from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.units import RATIO, converted, unit_of
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
 from bt_jax.transport.solute import limits
@@ -103,6 +104,33 @@ class CaseFile(Table):
     times: TimesTable | None = None
     fit: FitTable = Field(default_factory=FitTable)
     measurements: list[MeasurementTable] = Field(default_factory=list)
+
+    @validator(mode="before")
+    @classmethod
+    def _in_si(cls, case: Any) -> Any:
+        """Convert the [parameters] of a scan that state a unit."""
+        stated = case.get("parameters") if isinstance(case, dict) and "medium" in case else None
+        if not isinstance(stated, dict):
+            return case
+        values = dict(stated)
+        for name in sorted(stated, key=lambda name: unit_of(name) == RATIO):
+            if not isinstance(stated[name], str):
+                continue
+            if unit_of(name) != RATIO:
+                values[name] = converted(name, stated[name], unit_of(name))
+                continue
+            pores = values.get("diffusivity")
+            if (
+                not isinstance(pores, int | float)
+                or pores <= 0
+                or "diffusivity" in case.get("ranges", ())
+            ):
+                raise InputError(
+                    f"{name} is kept as a ratio to the pores' diffusivity. To give it with a unit, "
+                    "state `diffusivity` in [parameters], without a range."
+                )
+            values[name] = converted(name, stated[name], unit_of("diffusivity")) / pores
+        return case | {"parameters": values}
 
     @validator(mode="after")
     def _one_model(self) -> Self:

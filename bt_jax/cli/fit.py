@@ -11,11 +11,11 @@ from bt_jax.cli.command import Report
 from bt_jax.cli.options import CaseFile, Picture, Seed, describe, open_case, picture_option
 from bt_jax.cli.progress import Display
 from bt_jax.core.errors import InputError
+from bt_jax.core.units import unit_of
 
 if TYPE_CHECKING:
     from bt_jax.inverse import Estimate, Fit, Posterior
 
-_UNITS = {"diffusivity": "m²/s", "rate_constant": "1/s"}
 _VERDICTS = {
     "confirmed": "the full model confirms its optimum",
     "corrected": "its error matters against the noise, so the fit was finished on the full model",
@@ -86,7 +86,7 @@ def fit(
             progress=display,
         )
         held = {name: float(x) for name, x in study.model.parameters.items() if name not in ranges}
-        report = _report(found, held, notes)
+        report = _report(found, held, notes, units=bool(study.tables.medium))
         if figure:
             from bt_jax.plot.fit import plot_fit
 
@@ -120,13 +120,13 @@ def _fields(estimates: dict[str, "Estimate"]) -> dict[str, Any]:
     return {name: asdict(e) | {"identifiable": e.identifiable} for name, e in estimates.items()}
 
 
-def _report(found: "Fit", held: dict[str, float], reader_notes: list[str]) -> Report:
+def _report(found: "Fit", held: dict[str, float], reader_notes: list[str], units: bool) -> Report:
     names = list(found.parameters)
     lines = {"No fit": found.rejection} if found.rejection else {}
     lines |= {name: str(estimate) for name, estimate in found.parameters.items()}
-    lines |= {f"{name}, {_UNITS[name]}": str(e) for name, e in found.derived.items()}
+    lines |= {f"{name}, {unit_of(name)}": str(e) for name, e in found.derived.items()}
     if held:
-        lines["Held"] = describe(held)
+        lines["Held"] = describe(held, units)
     pairs = [(found.correlation[i, j], names[j], b) for i, b in enumerate(names) for j in range(i)]
     if pairs and not found.rejection:
         strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:3]

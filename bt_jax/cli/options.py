@@ -8,17 +8,10 @@ import typer
 
 from bt_jax.cli.outputs import require_writable
 from bt_jax.core.errors import InputError
+from bt_jax.core.units import unit_of
 
 if TYPE_CHECKING:
     from bt_jax.case import Case
-
-_UNITS = {  # by the end of a name, the longer ones first
-    "velocity": "m/s",
-    "_diffusivity": "× the pores'",
-    "diffusivity": "m²/s",
-    "surface_rate_constant": "m/s",
-    "rate_constant": "1/s",
-}
 
 CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="The case file (TOML).")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier result.")]
@@ -71,9 +64,6 @@ def parse_settings(settings: list[str] | None) -> dict[str, float]:
 def describe(values: Mapping[str, Any], units: bool = False) -> str:
     """Parameters as one line; with `units`, those of the pore model."""
     return ", ".join(
-        f"{name} = {float(value):.4g}{_unit(name) * units}" for name, value in values.items()
+        f"{name} = {float(value):.4g} {unit_of(name) * units}".strip()
+        for name, value in values.items()
     )
-
-
-def _unit(name: str) -> str:
-    return next((f" {unit}" for ending, unit in _UNITS.items() if name.endswith(ending)), "")

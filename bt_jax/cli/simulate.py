@@ -69,6 +69,7 @@ def simulate(
             solution = model.solve(values, times)
         curve, balance = np.asarray(solution.curve), solution.mass_balance_error
         parameters = study.parameters | values
+        basis = "its tolerance" if "steps" in solution.counts else "estimated"
         report = Report(
             {
                 "times": times,
@@ -82,7 +83,7 @@ def simulate(
                 "Parameters": describe(parameters, units=bool(study.tables.medium)),
                 "Curve": f"{len(times)} times up to {times[-1]:g} s; "
                 f"highest {curve.max():.4g}, last {curve[-1]:.4g}",
-                "Solver's error": f"{float(solution.error):.1e} (estimated, relative)",
+                "Solver's error": f"{float(solution.error):.1e} ({basis}, relative)",
             },
         )
         if balance is not None:

@@ -10,7 +10,7 @@ from bt_jax.core.errors import InputError, unknown
 Selection = float | Sequence[float] | Mapping[str, float]
 """Image values: one, a list, or a band such as `{"min": 0, "max": 89}` with its ends."""
 
-_MOST_MATERIALS = 254  # a voxel's phase is one byte
+_MOST_MATERIALS = 32  # each pair of them takes a pass over the image
 _LISTED = 8  # values named in an error
 
 

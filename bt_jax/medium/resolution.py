@@ -10,7 +10,7 @@ from bt_jax.medium.phases import Phase
 from bt_jax.medium.voxels import Medium
 
 _SAFETY = 1.25  # that of Roache's grid convergence index
-_ENOUGH_CELLS = 40_000  # in a core: a few hundred grains, and seconds to solve when refined
+_ENOUGH_CELLS = 40_000  # in a box: a few hundred grains, and seconds to solve when refined
 _ALIKE = 0.2  # about as far as the estimate of an error may itself be off
 
 
@@ -35,7 +35,7 @@ def extrapolated_changes(result: ArrayLike, finer: ArrayLike, factor: int) -> np
     )
 
 
-def core(medium: Medium, factor: int) -> tuple[slice, ...]:
+def representative_box(medium: Medium, factor: int) -> tuple[slice, ...]:
     """A part from inlet to outlet that fluid passes, and that is no larger refined than the whole.
 
     Small samples are taken whole.

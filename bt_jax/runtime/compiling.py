@@ -46,7 +46,7 @@ def jit(function: Callable[..., Any], **settings: Any) -> Any:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        tuned = CPU_OPTIONS and jax.default_backend() == "cpu" and _is_outermost(arguments)
+        tuned = CPU_OPTIONS and jax.default_backend() == "cpu" and is_outermost(arguments)
         return (outermost if tuned else nested)(*arguments)
 
     return call
@@ -70,7 +70,7 @@ def shelved(function: Callable[..., Any]) -> Any:
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        if shelf is None or not all(map(eqx.is_array, leaves)) or not _is_outermost(leaves):
+        if shelf is None or not all(map(eqx.is_array, leaves)) or not is_outermost(leaves):
             return direct(*arguments)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         with tracing:
@@ -85,6 +85,7 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _is_outermost(arguments: Any) -> bool:
+def is_outermost(arguments: Any) -> bool:
+    """Whether a call with these arguments runs at once, outside every JAX transformation."""
     # Inside someone's `jit`, even an operation on constants gives a tracer.
     return not is_traced((arguments, lax.neg(0)))

@@ -18,6 +18,7 @@ from bt_jax.transport.walls import HIGHEST_MODULUS, Layers, Walls
 
 INLETS = ("flux", "fixed")
 OUTLETS = ("flux", "area")
+_SHORT_TABLE = 25  # the contacts of three porous materials
 _POROUS_CLASSES = 4  # shares of the cells to which their count is rounded up
 
 
@@ -205,5 +206,7 @@ def _looked_up(table: Array, rows: Array, columns: Array) -> Array:
 
 
 def _chosen(table: Array, index: Array) -> Array:
-    """`table[index]` for a short table, in a form whose transpose is no scatter."""
+    """`table[index]`; for a short table, in a form whose transpose is no scatter."""
+    if len(table) > _SHORT_TABLE:
+        return take(table, index.astype(jnp.int32))
     return sum(jnp.where(index == k, entry, 0) for k, entry in enumerate(table))  # type: ignore[return-value]

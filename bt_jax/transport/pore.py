@@ -17,22 +17,20 @@ from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress, require_x64, silent
 from bt_jax.core.parameters import Limits, Parameters, Ranges
 from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
-from bt_jax.flow import Flow, solve_flow
-from bt_jax.medium import Medium
-from bt_jax.medium.resolution import core, extrapolated_changes, finer_scans
+from bt_jax.flow import Flow
 from bt_jax.reduction.greedy import reduce
 from bt_jax.reduction.linear import LinearReductor
 from bt_jax.reduction.nonlinear import NonlinearReductor
-from bt_jax.runtime.compiling import is_traced
+from bt_jax.runtime.compiling import is_outermost, is_traced
 from bt_jax.runtime.threads import width_for
 from bt_jax.solvers.equations import TIGHTEST, Solver
 from bt_jax.solvers.stepping.solver import TimeSteps
+from bt_jax.transport.grid_error import grid_errors
 from bt_jax.transport.setup import Setup
 from bt_jax.transport.solute import ALWAYS_LIMITED, Solute, defaults, limits
 from bt_jax.transport.walls import HIGHEST_MODULUS
 
-_FINER = 2
-_ROUGH_FLOW, _ROUGH_CURVE = 1e-3, 1e-4  # tolerances well below any error of a grid that matters
+_ROUGH_CURVE = 1e-4  # a tolerance below any error of a grid that matters
 _BYTES_A_NODE = 2000  # in a solve, at most
 
 
@@ -157,7 +155,7 @@ class PoreModel(Model):
         return [*(self.replaced(solver=solver) for solver in solvers), self._limited()]
 
     def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
-        if is_traced((self, parameters, times, jax.lax.neg(0))):
+        if not is_outermost((self, parameters, times)):
             return super().solve(parameters, times, throw=throw)
         *others, last = self.alternatives(parameters)
         status = Status.OK
@@ -183,28 +181,15 @@ class PoreModel(Model):
         return reduce(self, reductor, ranges, times, count, progress)
 
     def grid_errors(self, parameters: Parameters, times: ArrayLike) -> np.ndarray:
-        """From two grids twice as fine: on the whole sample, or on a core of a large one."""
+        """From two grids twice as fine: on the whole sample, or on part of a large one."""
         assert self.setup
-        setup, medium = self.setup, self.setup.flow.medium
-        values, box = self.admit(parameters, times)[0], core(medium, _FINER)
-        part = replace(medium, phases=medium.phases[box])
+        solver = replace(self.solver, tolerance=jnp.maximum(self.tolerance, _ROUGH_CURVE))
 
-        def curve_on(scan: Medium, walls: str) -> Array:
-            factors = np.array(scan.shape) // part.shape
-            fields = {n: np.kron(x[box], np.ones(factors)) for n, x in values.items() if x.ndim}
-            flow = setup.flow
-            if not (scan == medium and flow.sides):
-                flow = solve_flow(scan, flow.sides or "symmetric", _ROUGH_FLOW)
-            other = replace(setup, flow=flow, walls=walls)
-            model = self.replaced(setup=other, equations=other.equations())
-            tolerance = jnp.maximum(self.tolerance, _ROUGH_CURVE)
-            return model.replaced(solver=replace(self.solver, tolerance=tolerance))(
-                values | fields, times
-            )
+        def curve_of(setup: Setup, values: dict[str, Any]) -> Array:
+            model = self.replaced(setup=setup, equations=setup.equations(), solver=solver)
+            return model(values, times)
 
-        split, smoothed = finer_scans(part, _FINER)
-        finer = curve_on(split, setup.walls), curve_on(smoothed, "smooth")
-        return extrapolated_changes(curve_on(part, setup.walls), np.array(finer), _FINER)
+        return grid_errors(self.setup, self.admit(parameters, times)[0], curve_of)
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""

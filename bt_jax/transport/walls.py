@@ -28,9 +28,9 @@ _TILTED = 0.37
 """The core lies deeper by this times the sine of a wall's tilt. Steps expose it more than the
 smooth wall would, which gives a sphere 8 % too much uptake at a voxel's Thiele modulus of 2."""
 
-_TALLER = 0.6
-"""The steps of a refined scan stay as tall as its first voxels. This share of their extra height
-is added to that depth."""
+_TALLER, _TALLER_POWER = 0.6, 0.75
+"""The steps of a refined scan stay as tall as its first voxels. That depth grows with their extra
+height by this factor and power, which were fitted to spheres."""
 
 FILM = 1e-3
 """The thickness of the fluid that holds an inert wall's concentration: too thin to delay it."""
@@ -89,7 +89,7 @@ class Walls:
         opposite = np.arange(6) ^ 1
         one_sided, tilt = (load > 0) & (load[opposite] == 0), _TILTED * np.sqrt(1 - load)
         shift = one_sided * (CORE_DEPTH - 0.5 + tilt)
-        taller = one_sided * tilt * _TALLER * (medium.subdivision - 1)
+        taller = one_sided * tilt * _TALLER * (medium.subdivision - 1) ** _TALLER_POWER
         self.reach = 0.5 + shift - shift[opposite] + taller
         self._load = load.sum(axis=0, dtype=float)
         if not smooth:

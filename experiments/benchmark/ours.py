@@ -188,7 +188,7 @@ def _curves(model: PoreModel, points: list[dict]) -> Iterator[tuple[Run, np.ndar
     cold, _ = timed(partial(model, {"Da": 3.0, "Pe": 0.3}, TIMES))
     for point in points:
         seconds, solution = warm(partial(model.solve, point, TIMES))
-        exact = np.asarray(model.with_tolerance(TIGHT[model.reaction])(point, TIMES))
+        exact = np.asarray(model.with_tolerance(TIGHT[model.setup.reaction])(point, TIMES))
         error = curve_error(solution.curve, exact)
         yield Run(seconds, error, cold, note=_counts(solution.counts)), exact
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bt_jax import load_case
 from tests.cli.running import refusal, run
 
 SLIT = """
@@ -27,7 +28,7 @@ pore = 0
 def case_of(tmp_path):
     def case_of(row, text):
         np.save(tmp_path / "scan.npy", np.tile(row, (16, 1)))
-        (tmp_path / "case.toml").write_text(text)
+        (tmp_path / "case.toml").write_text(text, "utf-8")
         return tmp_path / "case.toml"
 
     return case_of
@@ -79,3 +80,14 @@ def test_flow_gives_its_grids_error_and_the_sample_without_buffers(case_of):
     assert error < bare["grid_error"] < 2 * error
     buffered = run("flow", case_of(row, text + "\nbuffers = [2, 2]"))
     assert buffered["sample"]["tortuosity"] == bare["tortuosity"] != buffered["tortuosity"]
+
+
+def test_a_diffusivity_may_state_its_unit(case_of):
+    text = (SLIT + "washcoat = 2").replace("5e-5", '"0.5 cm^2/s"')
+    case = load_case(case_of([0, 2], text.replace("0.005", '"1 mm²/s"')))
+    expected = {"velocity": 0.5, "diffusivity": 5e-5, "rate_constant": 1e6}
+    assert case.parameters == pytest.approx(expected | {"washcoat_diffusivity": 0.02})
+    for wrong in "1 m/s", "1 m**9**9**9", "1e-6", "1 furlongs_squared":
+        assert "m²/s" in refusal("inspect", case_of([0, 2], text.replace("0.005", f'"{wrong}"')))
+    in_peclet = text.replace('diffusivity = "0.5 cm^2/s"', "Pe = 1").replace("0.005", '"1 mm²/s"')
+    assert "state `diffusivity`" in refusal("inspect", case_of([0, 2], in_peclet))

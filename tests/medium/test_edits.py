@@ -13,7 +13,7 @@ from bt_jax import (
     surface_areas,
 )
 from bt_jax.medium.edits import resample
-from bt_jax.medium.resolution import core
+from bt_jax.medium.resolution import representative_box
 from experiments.walls.uptake import radius, sphere
 
 PACKING = sphere_packing((9, 10, 11), voxel_size=2e-6, diameter=4, porosity=0.6, axis=1)
@@ -78,8 +78,8 @@ def test_flat_walls_have_their_area_exactly():
     }
 
 
-def test_a_large_samples_core_runs_from_inlet_to_outlet():
+def test_a_large_samples_box_runs_from_inlet_to_outlet():
     medium = sphere_packing((60, 90, 80), voxel_size=1, diameter=5, porosity=0.7, axis=1)
-    part = medium.phases[core(medium, 2)]
+    part = medium.phases[representative_box(medium, 2)]
     assert part.shape[1] == 90 and 1 / 8 <= part.size / medium.phases.size < 1 / 6
-    assert PACKING.phases[core(PACKING, 2)].shape == PACKING.shape
+    assert PACKING.phases[representative_box(PACKING, 2)].shape == PACKING.shape

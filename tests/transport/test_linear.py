@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas
 import pytest
 from scipy.integrate import quad, simpson
 from scipy.linalg import expm
@@ -240,6 +241,21 @@ def test_a_curve_that_would_ring_never_passes(open_channel):
     times = np.linspace(0.05, 3, 60)
     projected = Model.solve(open_channel, {"Pe": 3000.0}, times, throw=False)
     assert projected.status != Status.OK and np.isnan(projected.curve).all()
+
+
+def test_the_curve_is_continuous_where_the_limiter_sets_in(open_channel):
+    times, onset = np.linspace(0.05, 3, 60), 200 * float(open_channel.equations.onset)
+    below, above = (open_channel.solve({"Pe": onset * x}, times) for x in (1 - 1e-7, 1 + 1e-7))
+    assert "solves" in below.counts and "steps" in above.counts
+    assert relative_error(below.curve, above.curve) < 2e-6
+
+
+def test_times_and_points_from_pandas_are_read_rightly(open_channel):
+    times = np.linspace(0.05, 3, 60)
+    curves = open_channel.curves(pandas.DataFrame({"Pe": [2.0]}), pandas.to_timedelta(times, "s"))
+    assert relative_error(curves[0], open_channel({"Pe": 2.0}, times)) < 1e-6
+    with pytest.raises(InputError, match="masked"):
+        open_channel({}, np.ma.masked_greater(times, 1))
 
 
 def test_rates_are_told_apart_by_their_values(flow):
