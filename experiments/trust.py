@@ -180,7 +180,7 @@ def table(findings: list[Finding]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.trust", description=__doc__)
     parser.add_argument("--first", type=int, default=100, help="Seeds below 100 are for tuning.")
-    parser.add_argument("--cases", type=int, default=30)
+    parser.add_argument("--cases", type=int, default=32)
     options = parser.parse_args()
     seeds, findings = range(options.first, options.first + options.cases), []
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:

@@ -20,6 +20,7 @@ from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentia
 _ATTEMPTS = 25
 _RUNGS = 8  # step lengths for each factor of two
 _LIKELY = 0.003  # of the mean feed. A third of this would cost a step, and a restart costs all
+_SLACK = 4.0  # a curve this much smaller than expected still meets its tolerance
 _FOREVER = 1e18  # seconds
 
 
@@ -32,7 +33,7 @@ class March(NamedTuple):
         flows: The system's flows and gauges, integrated up to `time`.
         proposal: The length to try next.
         ideal: The length that the last step should have had.
-        expected: The curve's RMS is taken to be at least this. If not, the march starts again.
+        expected: The curve's RMS is taken to be about this or more. If not, the march restarts.
     """
 
     time: Array
@@ -126,7 +127,7 @@ class _Course(tape.Loop):
     instants: Array
 
     def done(self, now: March) -> Array:
-        return (now.time >= self.times.max()) & (self._known(now) >= now.expected)
+        return (now.time >= self.times.max()) & (_SLACK * self._known(now) >= now.expected)
 
     def running(self, now: March) -> Array:
         return (now.status == Status.OK) & ~self.done(now) & (now.counts["steps"] < self.budget)
