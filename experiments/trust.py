@@ -95,7 +95,7 @@ class Case:
 
 
 def curves(case: Case, samples: int, surrogate: bool) -> Iterator[Finding]:
-    """A sweep's curves; the solver's at a quarter of its points; and a surrogate's at all."""
+    """A sweep's curves; the solver's at a fifth of its points; and a surrogate's at all."""
     model, tolerance = case.model, float(case.model.tolerance)
     swept = bt_jax.sweep(model, case.ranges, case.times, samples, seed=1)
     assert not swept.status.any()
@@ -103,7 +103,7 @@ def curves(case: Case, samples: int, surrogate: bool) -> Iterator[Finding]:
     source = "in full" if swept.reduced_error is None else "reduced"
     for error, stated in zip(distance(exact, swept.curves), swept.errors, strict=True):
         yield f"Sweep, {case.rate}, {source}", error, tolerance, stated
-    for k in range(0, samples * (source == "reduced"), 4):
+    for k in range(0, samples * (source == "reduced"), 5):
         found = model.solve({name: x[k] for name, x in swept.points.items()}, case.times)
         yield f"Solver, {case.rate}", distance(exact[k], found.curve), tolerance, found.error
     if surrogate:
@@ -158,7 +158,10 @@ def examined(seed: int) -> list[Finding]:
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore", bt_jax.ToleranceWarning)
     case = Case.drawn(seed)
-    return [*curves(case, 64, surrogate=seed % 5 == 0), *gradients(case, 2), *intervals(case, 2)]
+    findings = list(curves(case, 100, surrogate=seed % 5 == 0))
+    if seed % 5 in (1, 2):  # these compile for longer than they run
+        findings += [*gradients(case, 4), *intervals(case, 3)]
+    return findings
 
 
 def table(findings: list[Finding]) -> str:
@@ -179,8 +182,8 @@ def table(findings: list[Finding]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.trust", description=__doc__)
-    parser.add_argument("--first", type=int, default=100, help="Seeds below 100 are for tuning.")
-    parser.add_argument("--cases", type=int, default=32)
+    parser.add_argument("--first", type=int, default=200, help="Seeds below 200 are for tuning.")
+    parser.add_argument("--cases", type=int, default=20)
     options = parser.parse_args()
     seeds, findings = range(options.first, options.first + options.cases), []
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:

@@ -42,3 +42,9 @@ def test_a_slope_through_ignition_is_within_one_per_cent(igniting):
         return jax.jvp(lambda Da: model({"Da": Da, "inhibition": 79}, times), (3000.0,), (1.0,))[1]
 
     assert relative_error(slope(igniting), slope(igniting.with_tolerance(1e-7))) < 0.01
+
+
+def test_fronts_within_the_walls_keep_the_tolerance():
+    """The cells hardly see them, so steps that watch only cells err by 3.5 times as much."""
+    case, point = trust.Case.drawn(103), {"Da": 1222.0, "washcoat_diffusivity": 0.00137}
+    assert relative_error(case.model(point, case.times), case.exact(point, case.times)) < 1e-4

@@ -57,6 +57,7 @@ class Bench:
             "flow": {"velocity": self.medium.length / media.RESIDENCE},
             "transport": {
                 "reaction": reaction,
+                "walls": "voxels",
                 "inlet": "fixed",
                 "outlet": "area",
                 "tolerance": tolerance,

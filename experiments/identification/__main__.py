@@ -97,11 +97,15 @@ def speed(options: argparse.Namespace) -> None:
     measured = curve + np.random.default_rng(0).normal(0, 1e-3 * curve.max(), TIMES.size)
     start = {name: float(model.parameters[name]) for name in FIRST}
     for label, fitted in (("surrogate", quick), ("full model", model)):
-        fit(fitted, TIMES, measured, FIRST, start)
+        fit(fitted, TIMES, measured, FIRST, start, grid_error=False)
         began = options.clock()
-        found = fit(fitted, TIMES, measured, FIRST, start)
+        found = fit(fitted, TIMES, measured, FIRST, start, grid_error=False)
         ours = options.clock() - began
         print(f"fit, {label}: {ours:.3f} s, {found.evaluations} calls with Jacobians", flush=True)
+    for label in "first", "warm":
+        began = options.clock()
+        model.grid_errors(found.values, TIMES)
+        print(f"the grid's error, {label}: {options.clock() - began:.1f} s", flush=True)
 
     problem, costs = found.problem, []
 

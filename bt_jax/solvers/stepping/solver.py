@@ -144,12 +144,8 @@ class _FullSystem(System):
     def outlet(self, y: Array) -> Array:
         return y @ self.operator.probe
 
-    def visible(self, y: Array) -> Array:
-        """The cells. A rung's error matters as far as it reaches them."""
-        return self._cells(y).ravel()
-
     def rms(self, visible: Array) -> Array:
-        volume = self.visible(self.operator.volume)
+        volume = self.operator.volume
         return jnp.sqrt(volume @ visible**2 / volume.sum())
 
     def local_error(self, before: Array, after: Array, error: Array) -> Array:
