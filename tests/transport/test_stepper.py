@@ -82,6 +82,13 @@ def test_a_table_with_ramps_and_a_jump_is_met_at_shuffled_times(tolerance):
     assert relative_error(found.curve, expected) < tolerance
 
 
+def test_outputs_just_after_a_slow_ramp_ends_see_its_transient():
+    times = np.array([500.0, 1001, 1003, 1010, 1100, 1300, 2000])
+    expected = np.where(times < 1000, (times - 1) / 1000, 1 - np.exp(-abs(times - 1000)) / 1000)
+    found = tank(0.0, Feed.table([0, 1000], [0, 1]), times, 1e-4).curve
+    assert relative_error(found, expected) < 1e-4
+
+
 def test_a_pulse_that_ends_long_before_the_first_time_is_not_missed():
     times = np.array([1.0, 2.0])
     found = tank(0.0, Feed.pulse(1e-3), times, 1e-7).curve

@@ -18,6 +18,7 @@ from bt_jax.solvers.stepping import tape
 from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentiable, interpolation
 
 _ATTEMPTS = 25
+_STEPS_A_KNOT = 4
 _RUNGS = 8  # step lengths for each factor of two
 _LIKELY = 0.003  # of the mean feed. A third of this would cost a step, and a restart costs all
 _SLACK = 4.0  # a curve this much smaller than expected still meets its tolerance
@@ -79,7 +80,7 @@ def march(
     """Step from time 0 until all `times`, in any order, are passed. Also the states at `instants`.
 
     A feed that was on before time 0 starts from the steady state that it reaches from `clean`.
-    Steps end on the feed's knots, each of which is allowed two steps beyond `max_steps`.
+    Steps end on the feed's knots, each of which is allowed a few steps beyond `max_steps`.
     """
     start, status = clean, jnp.array(int(Status.OK))
     if feed.initial:
@@ -100,7 +101,10 @@ def march(
         status=status,
         counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
     )
-    states, budget = jnp.tile(start, (len(instants), 1)), max_steps + 2 * (len(feed.knots) - 1)
+    states, budget = (
+        jnp.tile(start, (len(instants), 1)),
+        max_steps + _STEPS_A_KNOT * (len(feed.knots) - 1),
+    )
     course = _Course(begin, states, budget, system, feed, times, instants)
     end, states = tape.run(course)
     unfinished = (end.status == Status.OK) & ~course.done(end)
@@ -135,7 +139,13 @@ class _Course(tape.Loop):
     def choose(self, now: March) -> _Attempt:
         running, now = self.running(now), self._restarted(now)
         proposal = jnp.minimum(now.proposal, 1.2 * (self.times.max() - now.time))
-        return _search(self._to_next_knot(now), proposal, running)
+        longest = self._to_next_knot(now)
+        # A long step damps the transient that a bend of the feed starts, and its end is right. Its
+        # interpolant is not, so the first step stops short of the first output.
+        wait = lax.stop_gradient(self._next_output(now) - now.time)
+        bent = (now.time == self.feed.knots[now.piece]) & (self.feed.bends[now.piece] != 0)
+        cut = jnp.minimum(proposal, jnp.maximum(wait, self.begin.proposal))
+        return _search(longest, jnp.where(bent & (wait < longest.length), cut, proposal), running)
 
     def follow(self, now: March, states: Array, found: _Attempt) -> tuple[March, Array]:
         system, running, now = self.system, self.running(now), self._restarted(now)
@@ -183,15 +193,18 @@ class _Course(tape.Loop):
         too_small = self.running(now) & (now.time >= self.times.max())
         return jax.tree.map(partial(jnp.where, too_small), again, now)
 
+    def _next_output(self, now: March) -> Array:
+        return jnp.min(jnp.where(self.times > now.time, self.times, jnp.inf))
+
     def _next_knot(self, now: March) -> Array:
         return jnp.append(self.feed.knots[1:], 2 * self.times.max() + _FOREVER)[now.piece]
 
     def _to_next_knot(self, now: March) -> Step:
         """The longest step that may come next."""
-        feed, times = self.feed, self.times
+        feed = self.feed
         since, slope = now.time - feed.knots[now.piece], feed.slopes[now.piece]
         # What goes wrong long before the next output is partly smoothed away by then.
-        wait = jnp.min(jnp.where(times > now.time, times, jnp.inf)) - feed.knots[now.piece]
+        wait = self._next_output(now) - feed.knots[now.piece]
         earliness = wait / (since + now.proposal)
         leniency = jnp.minimum((earliness / 10) ** 0.6, 0.01 / self.system.tolerance)
         return Step(
