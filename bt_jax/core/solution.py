@@ -14,6 +14,9 @@ from bt_jax.runtime.compiling import is_traced
 SMALLEST_CURVE = 1e-4
 """Curves below this share of the feed are as accurate as one of this size."""
 
+LEAST_ERROR = 1 / 3
+"""The least share of its tolerance that a solver states. A curve may stall short of its limit."""
+
 SHARPEST_FRONT = 2.0
 """Up to this `Solution.front_sharpness`, a flat coating's uptake is within 5 %."""
 

@@ -12,14 +12,12 @@ from numpy.typing import ArrayLike
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import Limits, Parameters
-from bt_jax.core.solution import Solution, Status, distance
+from bt_jax.core.solution import LEAST_ERROR, Solution, Status, distance
 from bt_jax.runtime.compiling import is_traced
 from bt_jax.runtime.threads import width_for
 
 _SAFETY = 4.0
 """The curve's error is taken as this many times its distance from the coarser one's."""
-
-_LEAST = 1 / 3  # of the tolerance: the full solves that check the estimate show no smaller error
 
 
 class Approximation(eqx.Module):
@@ -102,7 +100,7 @@ class ReducedModel(Model):
         )
         found, check = self.fine.solve(*inputs), self.coarse.solve(*lax.stop_gradient(inputs))
         change = distance(lax.stop_gradient(found.curve), check.curve)
-        error = jnp.maximum(_SAFETY * change, _LEAST * self.tolerance)
+        error = jnp.maximum(_SAFETY * change, LEAST_ERROR * self.tolerance)
         sound = (error <= self.tolerance) & (check.status == Status.OK)
         sound &= self.full.equations.limiting(parameters) == 0
         status = jnp.where(sound, found.status, Status.NOT_CONVERGED)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.core.feed import Feed
-from bt_jax.core.solution import Solution, Status
+from bt_jax.core.solution import LEAST_ERROR, Solution, Status
 from bt_jax.runtime.lanes import lane_by_lane
 from bt_jax.solvers.equations import TIGHTEST, Equations, Solver, overshoots
 from bt_jax.solvers.projection.growth import grow
@@ -22,8 +22,6 @@ from bt_jax.solvers.projection.subspace import Linear, Projected, combine, react
 Evidence = dict[str, Array]
 Inputs = tuple[dict[str, Array], Feed, Array]
 Setting = tuple[Equations, Array]
-
-_LEAST = 0.01  # of the tolerance: a curve may stall, so a smaller change says nothing of its error
 
 
 class Projection(Solver):
@@ -48,7 +46,7 @@ class Projection(Solver):
         status = jnp.where(overshoots(curve, feed, tolerance), Status.OVERSHOOT, Status.OK)
         status = jnp.where(evidence["converged"], status, Status.NOT_CONVERGED)
         counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
-        error = jnp.maximum(evidence["error"], _LEAST * tolerance)
+        error = jnp.maximum(evidence["error"], LEAST_ERROR * tolerance)
         return Solution(curve, status, error, counts, evidence["imbalance"])
 
 
