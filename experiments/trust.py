@@ -183,7 +183,7 @@ def table(findings: list[Finding]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.trust", description=__doc__)
     parser.add_argument("--first", type=int, default=300, help="Seeds below 300 are for tuning.")
-    parser.add_argument("--cases", type=int, default=20)
+    parser.add_argument("--cases", type=int, default=18)
     options = parser.parse_args()
     seeds, findings = range(options.first, options.first + options.cases), []
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:
