@@ -35,6 +35,12 @@ def test_an_ignited_sample_reaches_its_steady_state(igniting):
     assert igniting.replaced(feed=Feed.step())({}, [20.0]) == pytest.approx(0.751267, abs=1e-4)
 
 
+def test_ranges_that_can_ignite_get_no_reduced_model(igniting):
+    """One built here passes its own checks with curves that err by 50 times the tolerance."""
+    ranges = {"Da": (10, 1e5), "inhibition": (1, 100)}
+    assert igniting.for_sweep(ranges, np.linspace(0.2, 20, 100), 200) is igniting
+
+
 def test_a_slope_through_ignition_is_within_one_per_cent(igniting):
     @jax.jit
     def slope(model):

@@ -17,6 +17,9 @@ from bt_jax.core.parameters import Parameters
 Rate = Callable[..., Array]
 """Takes each species' concentrations, and then the parameters."""
 
+_LEVELS = np.geomspace(1e-6, 1, 100)
+_IGNITING = 2.0  # inhibition 6; a coating has several steady states from about 10
+
 
 def linear(c: Array, parameters: Parameters) -> Array:
     """f = c."""
@@ -51,6 +54,12 @@ class Reaction(eqx.Module):
         """The lowest concentration of a reactant at each node."""
         reactants = (row for row, made in zip(c, self.stoichiometry, strict=True) if made < 0)
         return functools.reduce(jnp.minimum, reactants)
+
+
+def may_ignite(rate: Rate, parameters: Parameters, highest: float) -> bool:
+    """Whether one solute's rate falls far from its peak as the concentration rises to `highest`."""
+    rates = np.asarray(rate(jnp.asarray(highest * _LEVELS), parameters))
+    return bool((np.maximum.accumulate(rates) > _IGNITING * rates).any())
 
 
 def fingerprint(rate: Rate, parameters: Parameters) -> tuple[str, str]:

@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.chemistry.reactions import RATES, Rate
+from bt_jax.chemistry.reactions import RATES, Rate, may_ignite
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress, require_x64, silent
 from bt_jax.core.parameters import Limits, Parameters, Ranges
 from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
-from bt_jax.reduction.greedy import reduce
+from bt_jax.reduction.greedy import reduce, trial_points
 from bt_jax.reduction.linear import LinearReductor
 from bt_jax.reduction.nonlinear import NonlinearReductor
 from bt_jax.runtime.compiling import is_outermost, is_traced
@@ -31,6 +31,7 @@ from bt_jax.transport.solute import ALWAYS_LIMITED, Solute, defaults, limits
 from bt_jax.transport.walls import HIGHEST_MODULUS
 
 _ROUGH_CURVE = 1e-4  # a tolerance below any error of a grid that matters
+_IGNITION_TRIALS = 16  # points inside the ranges, besides their corners
 _BYTES_A_NODE = 2000  # in a solve, at most
 
 
@@ -176,6 +177,11 @@ class PoreModel(Model):
         """A reduced model, where building and checking one takes fewer solves than `count`."""
         assert self.setup
         times = jnp.asarray(self.admit({}, times)[1])
+        # Cells that ignite between the solved points are missed by both of its nested bases.
+        rate, highest = self.equations.reactions[0].rate, float(self.feed.bounds[1])
+        points = trial_points(ranges, _IGNITION_TRIALS) if ranges else []
+        if any(may_ignite(rate, self.admit(point, times)[0], highest) for point in points):
+            return self
         kind = LinearReductor if self.setup.reaction == "linear" else NonlinearReductor
         reductor = kind(self.equations, self.feed, times, self._steps())
         return reduce(self, reductor, ranges, times, count, progress)
