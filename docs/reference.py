@@ -13,7 +13,7 @@ from typing import Literal, get_args, get_origin
 import typer
 
 import bt_jax
-from bt_jax.case.curves import ReaderKeys
+from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.schema import CaseFile
 from bt_jax.case.table import Table
 from bt_jax.cli import app

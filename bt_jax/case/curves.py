@@ -1,16 +1,15 @@
-"""The tables of a case file that describe a column, a feed and measured curves."""
+"""The tables of a case file that describe a column and a feed."""
 
 import logging
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
-from bt_jax.case.table import Table
+from bt_jax.case.reading import ReaderKeys
+from bt_jax.case.table import Duration, Length, Table
 from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed
-from bt_jax.io.tables import MeasuredCurve, read_curve
 
 
 class ColumnTable(Table):
@@ -22,32 +21,9 @@ class ColumnTable(Table):
         concentration: That of the effluent, or that at a probe.
     """
 
-    length: PositiveFloat
+    length: Length
     model: Literal["equilibrium", "two-region"]
     concentration: Literal["flux", "resident"] = "flux"
-
-
-class ReaderKeys(Table):
-    """How to read a measured file: the options of `read_curve`."""
-
-    time_column: str | int | None = None
-    concentration_column: str | int | None = None
-    time_unit: str | None = None
-    time_zero: float | str | None = None
-    time_format: str | None = None
-    feed_concentration: PositiveFloat | None = None
-    pore_volume: PositiveFloat | None = None
-    lines: Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] | None = None
-    sheet: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-
-    def read(self, path: Path, pore_volume: float | None = None) -> MeasuredCurve:
-        """The curve in a file. `pore_volume` holds unless the table states its own."""
-        options = self.model_dump(include=set(ReaderKeys.model_fields), exclude_none=True)
-        options.setdefault("pore_volume", pore_volume)
-        return read_curve(path, **options)
 
 
 class FeedTable(ReaderKeys):
@@ -59,7 +35,7 @@ class FeedTable(ReaderKeys):
         table: A file of times and concentrations.
     """
 
-    pulse: PositiveFloat | None = None
+    pulse: Duration | None = None
     washout: bool = False
     table: str | None = None
 
@@ -81,47 +57,3 @@ class FeedTable(ReaderKeys):
         if self.pulse:
             return Feed.pulse(self.pulse)
         return Feed.washout() if self.washout else Feed.step()
-
-
-class CurveKeys(ReaderKeys):
-    """How to read a measured curve and how to weigh it.
-
-    Attributes:
-        noise: The standard deviation as a share of the feed; relative under log weighting.
-        weighting: Of plain differences, unless "log" asks for relative ones.
-        floor: Below this, 1e-4 unless given, log weighting turns linear.
-    """
-
-    noise: PositiveFloat | None = None
-    weighting: Literal["linear", "log"] | None = None
-    floor: PositiveFloat | None = None
-
-
-class FitTable(CurveKeys):
-    """The search, and what holds for every measured curve that does not say otherwise.
-
-    Attributes:
-        starts: How many starts to try. Without it, more are tried while the fit is poor.
-        grid_error: Whether intervals include the error of a scan's grid.
-    """
-
-    starts: PositiveInt | None = None
-    grid_error: bool = True
-
-
-class MeasurementTable(CurveKeys):
-    """One curve of a joint fit, and what differs for it from the rest of the case.
-
-    Attributes:
-        file: The measured curve.
-        length: A column's length.
-        feed: A table like `[feed]`, such as `{pulse = 30}`.
-        parameters: Those known for this run, such as `{velocity = 0.02}`.
-        surrogate: The file of a surrogate for this run.
-    """
-
-    file: str
-    length: PositiveFloat | None = None
-    feed: FeedTable | None = None
-    parameters: dict[str, float] = Field(default_factory=dict)
-    surrogate: str | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 
-from bt_jax.case.curves import CurveKeys, MeasurementTable
+from bt_jax.case.fit import CurveKeys, MeasurementTable
 from bt_jax.case.study import Case
 from bt_jax.core.errors import InputError
 from bt_jax.inverse import CORRECTIONS, Measurement

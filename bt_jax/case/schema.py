@@ -6,7 +6,9 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
-from bt_jax.case.curves import ColumnTable, FeedTable, FitTable, MeasurementTable
+from bt_jax.case.curves import ColumnTable, FeedTable
+from bt_jax.case.fit import FitTable, MeasurementTable
+from bt_jax.case.flow import FlowTable
 from bt_jax.case.media import MediaTable
 from bt_jax.case.medium import MediumTable
 from bt_jax.case.table import Table
@@ -16,18 +18,6 @@ from bt_jax.core.units import RATIO, converted, unit_of
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.transport.column import LIMITS as COLUMN_LIMITS
 from bt_jax.transport.solute import limits
-
-
-class FlowTable(Table):
-    """The flow through the medium.
-
-    Attributes:
-        velocity: The superficial velocity. A curve needs it, and permeability does not.
-        sides: Symmetry planes, or no-slip walls.
-    """
-
-    velocity: PositiveFloat | None = None
-    sides: Literal["symmetric", "wall"] = "symmetric"
 
 
 class TransportTable(Table):

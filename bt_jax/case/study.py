@@ -12,7 +12,8 @@ import numpy as np
 from bt_jax.case.memory import curve_job, require_memory
 from bt_jax.case.schema import CaseFile
 from bt_jax.core.errors import InputError
-from bt_jax.core.model import Model, require_x64
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import require_x64
 from bt_jax.flow import Flow
 from bt_jax.inverse import CORRECTIONS
 from bt_jax.io.files import reading

@@ -1,11 +1,22 @@
 """Reading TOML tables into checked objects, with errors that name the key."""
 
 import tomllib
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.units import converted
+
+
+def in_unit(unit: str) -> BeforeValidator:
+    """Lets a number in `unit` be a text with a unit of its own."""
+    return BeforeValidator(lambda x: converted("It", x, unit) if isinstance(x, str) else x)
+
+
+Length = Annotated[float, Field(gt=0), in_unit("m")]
+Duration = Annotated[float, Field(gt=0), in_unit("s")]
+Time = Annotated[float, Field(ge=0), in_unit("s")]
 
 
 class Table(BaseModel):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError
-from bt_jax.core.model import require_x64
+from bt_jax.core.parameters import require_x64
 
 
 class Feed(eqx.Module):

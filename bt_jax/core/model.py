@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.parameters import Limits, Parameters, Ranges, numbers
+from bt_jax.core.feed import Feed
+from bt_jax.core.parameters import Limits, Parameters, Ranges, numbers, require_x64
 from bt_jax.core.solution import Solution, Status, raise_on_failure
 from bt_jax.runtime.compiling import is_traced, shelved
 from bt_jax.runtime.threads import side_by_side
@@ -58,6 +59,18 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def identity(self) -> Mapping[str, str]:
         """What else than its parameters decides the curve, as short texts by name."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the columns of a (times, outputs) curve. Empty for a curve of one solute."""
+        return ()
+
+    def scales(self, parameters: Parameters) -> Array:
+        """A typical size of each output, such as its feed; 1 for a curve of one solute.
+
+        `tolerance` holds for each output over its scale, as it does for one solute's curve.
+        """
+        return jnp.ones(len(self.outputs) or ())
 
     @property
     def at_once(self) -> int:
@@ -114,6 +127,10 @@ class Model(eqx.Module):
         """This model, at least as accurate as `tolerance` where it has such a setting."""
         return self
 
+    def with_feed(self, feed: Feed) -> Self:
+        """This model under another feed. Species with a shape of their own keep it."""
+        return self.replaced(feed=feed)
+
     def replaced(self, **fields: Any) -> Self:
         """A copy with other values of some fields, which are not checked."""
         changed = copy.copy(self)
@@ -137,11 +154,11 @@ class Model(eqx.Module):
         return [self]
 
     def grid_errors(self, parameters: Parameters, times: ArrayLike) -> np.ndarray:
-        """(count, times): independent changes of the curve, each as large as its grid may cause.
+        """(count, *curve's shape): independent changes, each as large as the grid may cause.
 
         Each is a 95 % bound, of either sign. A model without a grid has none.
         """
-        return np.zeros((0, np.size(times)))
+        return np.zeros((0, np.size(times), *self.scales(parameters).shape))
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The values in SI units that dimensionless `parameters` imply, by name."""
@@ -190,15 +207,6 @@ class Model(eqx.Module):
     def shape_of(self, name: str) -> tuple[int, ...] | None:
         """The shape that a parameter has where it is not one number; None if that is not known."""
         return ()
-
-
-def require_x64() -> None:
-    """Refuse to compute in 32 bits, which cannot reach the tolerances."""
-    if not jax.config.read("jax_enable_x64"):
-        raise InputError(
-            "bt_jax needs 64-bit numbers. Add this line at the top of your program: "
-            'jax.config.update("jax_enable_x64", True)'
-        )
 
 
 def _admitted(name: str, value: Any, limits: Limits) -> Any:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from bt_jax.core.errors import InputError
@@ -32,6 +33,15 @@ class Limits(eqx.Module):
     def __str__(self) -> str:
         opening = "(" if self.open_low else "["
         return f"{opening}{self.low:.12g}, {self.high:.12g}{']' if self.high < np.inf else ')'}"
+
+
+def require_x64() -> None:
+    """Refuse to compute in 32 bits, which cannot reach the tolerances."""
+    if not jax.config.read("jax_enable_x64"):
+        raise InputError(
+            "bt_jax needs 64-bit numbers. Add this line at the top of your program: "
+            'jax.config.update("jax_enable_x64", True)'
+        )
 
 
 def numbers(name: str, given: Any, *, durations: bool = False) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The units of the pore model's parameters, and values that state their own."""
+"""Values that state their unit, and the units of plain numbers. pint is imported on first need."""
 
 import functools
 import re
@@ -12,12 +12,21 @@ _UNITS = {  # by the end of a name, the longer ones first
     "velocity": "m/s",
     "_diffusivity": RATIO,
     "diffusivity": "m²/s",
+    "dispersion": "m²/s",
     "surface_rate_constant": "m/s",
     "rate_constant": "1/s",
+    "decay": "1/s",
+    "_permeability": "m²",
+    "viscosity": "Pa s",
+    "temperature": "K",
 }
-# Powers have one digit, so that a unit cannot ask for endless arithmetic.
-_UNIT = re.compile(r"1?(?:[ */]*[^\W\d]+(?:(?:\^|\*\*)-?\d)?){1,6}", re.UNICODE)
-_LONGEST_UNIT = 24
+_QUANTITY = re.compile(
+    r"\s*([-+]?(?>\d+\.?\d*|\.\d+)(?>[eE][-+]?\d+)?+)\s*((?:1/|[^\W\d]|[°%(]).*)"
+)
+# Numbers are only small powers of a name or a bracket, so a unit cannot ask for endless arithmetic.
+_POWER = re.compile(r"(?<=[^\W\d]|\))(?:\^|\*\*)?(-?\d(?:\.\d{1,3})?)(?![\d.^]|\*\*)")
+_REST = re.compile(r"(?:1 ?/)?(?:[^\W\d]|[°%/()·⁻ ]|\*(?!\*))+")
+_LONGEST_UNIT = 48
 
 
 def unit_of(name: str) -> str:
@@ -25,22 +34,45 @@ def unit_of(name: str) -> str:
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), "")
 
 
-def converted(name: str, text: str, unit: str) -> float:
-    """A number with its unit, such as "0.2 cm^2/s", in `unit`."""
+def is_quantity(text: str) -> bool:
+    """Whether `text` is a number and then a word, which no formula is."""
+    return bool(_QUANTITY.fullmatch(text))
+
+
+def parse_unit(text: str) -> Any:
+    """pint's unit for "m^2/s", "m²/s" or "m2 s-1"; None if `text` is none."""
+    if len(text) > _LONGEST_UNIT or not _REST.fullmatch(_POWER.sub("", text)):
+        return None
+    try:
+        return registry().Unit(_POWER.sub(r"**\1", text))
+    except Exception:  # its parser raises whatever Python's tokenizer and arithmetic do
+        return None
+
+
+def quantity(name: str, text: str) -> Any:
+    """pint's quantity for a number with its unit."""
+    if not (found := _QUANTITY.fullmatch(text)):
+        raise InputError(f'{name} must be a number, or one with a unit such as "2 um": {text!r}.')
+    if (unit := parse_unit(found[2].strip())) is None:
+        raise InputError(f"{name} = {text!r} has an unknown unit, {found[2].strip()!r}.")
+    return registry().Quantity(float(found[1]), unit)
+
+
+def converted(name: str, text: str, unit: str | None = None) -> float:
+    """A number with its unit, such as "0.2 cm^2/s", in `unit`; without one, in SI base units."""
     import pint
 
-    number, _, own = text.strip().partition(" ")
+    given = quantity(name, text)
     try:
-        if len(own) > _LONGEST_UNIT or not _UNIT.fullmatch(own):
-            raise ValueError
-        return float(_registry().Quantity(float(number), own).m_as(unit))
-    except (ValueError, TypeError, pint.PintError):
-        wanted = f'a number, or one with a unit, such as "1.5 {unit}"' if unit else "a plain number"
-        raise InputError(f"{name} must be {wanted}, not {text!r}.") from None
+        return float(given.to_base_units().m if unit is None else given.m_as(unit))
+    except (pint.PintError, OverflowError):
+        wanted = f"a unit such as {unit}" if unit else "no unit"
+        raise InputError(f"{name} = {text!r} has the wrong unit: it takes {wanted}.") from None
 
 
 @functools.cache
-def _registry() -> Any:
+def registry() -> Any:
+    """The one registry of units."""
     import pint
 
     return pint.UnitRegistry()

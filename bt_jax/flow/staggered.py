@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bt_jax.core.model import require_x64
+from bt_jax.core.parameters import require_x64
 from bt_jax.flow.minres import Blocks
 from bt_jax.medium import Medium
 from bt_jax.numerics import Grid, Stencil

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.model import Model, require_x64
-from bt_jax.core.parameters import Parameters, Ranges
+from bt_jax.core.model import Model
+from bt_jax.core.parameters import Parameters, Ranges, require_x64
 from bt_jax.inverse.measurement import CORRECTIONS, Measurement
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bt_jax.core.errors import InputError
-from bt_jax.core.model import require_x64
+from bt_jax.core.parameters import require_x64
 from bt_jax.io.files import atomic, check_format, exclusive, reading, require_suffix, versions
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.cross import Cross

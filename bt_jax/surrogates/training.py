@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, SolveError, unknown
-from bt_jax.core.model import Model, Progress, require_x64, silent
-from bt_jax.core.parameters import Parameters, Ranges
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Parameters, Ranges, require_x64
 from bt_jax.surrogates import cross, network, process
 from bt_jax.surrogates.box import Box, scoring_design
 from bt_jax.surrogates.regressor import Regressor, Samples

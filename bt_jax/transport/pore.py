@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from bt_jax.chemistry.reactions import RATES, Rate, may_ignite
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
-from bt_jax.core.model import Model, Progress, require_x64, silent
-from bt_jax.core.parameters import Limits, Parameters, Ranges
+from bt_jax.core.model import Model, Progress, silent
+from bt_jax.core.parameters import Limits, Parameters, Ranges, require_x64
 from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
 from bt_jax.reduction.greedy import reduce, trial_points
