@@ -27,9 +27,24 @@ SPANS = {
 RATES = {
     "linear": ("linear", {}),
     "inhibited": ("inhibited", {"inhibition": (0.3, 100)}),
+    "near ignition": ("inhibited", {"inhibition": (2, 5.8)}),  # the last that get reduced models
+    "through ignition": ("inhibited", {"inhibition": (3, 100)}),
     "power": (lambda c, p: c ** p["order"], {"order": (0.7, 2.5)}),
 }
-TURNS = ("linear", "inhibited", "linear", "power", "linear", "inhibited")
+TURNS = [  # a rate, and what else is special
+    ("linear", ""),
+    ("near ignition", ""),
+    ("linear", "washout"),
+    ("power", ""),
+    ("through ignition", ""),
+    ("near ignition", "washout"),
+    ("linear", ""),
+    ("inhibited", ""),
+    ("linear", "surface"),
+    ("near ignition", ""),
+    ("through ignition", ""),
+    ("inhibited", "surface"),
+]
 TIGHTER = 100
 TIMES = 40
 GRADIENT_TOLERANCE = 0.01
@@ -51,7 +66,7 @@ class Case:
 
     @classmethod
     def drawn(cls, seed: int) -> "Case":
-        random, rate = np.random.default_rng(seed), TURNS[seed % len(TURNS)]
+        random, (rate, special) = np.random.default_rng(seed), TURNS[seed % len(TURNS)]
         reaction, own = RATES[rate]
         spans = {name: np.log(ends) for name, ends in (SPANS | own).items()}
         values = {name: float(np.exp(random.uniform(*ends))) for name, ends in spans.items()}
@@ -63,6 +78,12 @@ class Case:
             )  # to 4 decades
             start = random.uniform(low, high - width)
             ranges[name] = float(np.exp(start)), float(np.exp(start + width))
+        if rate.endswith("ignition"):  # from little reaction to a sharp front
+            top = 10 ** random.uniform(3.5, 5)
+            ranges = {"Da": (top / 10 ** random.uniform(2, 4), top), **own}
+            values["washcoat_diffusivity"] = 10 ** random.uniform(-3, -1)
+        if special == "surface":
+            values["surface_rate_constant"] = 10 ** random.uniform(-3, 1)
         end = 10 ** random.uniform(-0.3, 1.5)
         duration = end * 10 ** random.uniform(-2, -0.3)
         # All feeds have two knots, so that they share one compiled program.
@@ -80,8 +101,8 @@ class Case:
             reaction=reaction,
             inlet=inlet,
             outlet=outlet,
-            feed=feeds[random.integers(3)],
-            walls="smooth" if random.random() < 0.8 else "voxels",
+            feed=bt_jax.Feed.washout() if special == "washout" else feeds[random.integers(3)],
+            walls="smooth" if random.random() < (0.5 if "ignition" in rate else 0.8) else "voxels",
         )
         spacing = np.linspace if random.random() < 0.5 else np.geomspace
         return cls(rate, model, ranges, spacing(end / 100, end, TIMES), random)
