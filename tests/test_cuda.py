@@ -15,6 +15,7 @@ import numpy as np
 
 import bt_jax
 from bt_jax import Flow, Measurement, Medium, PoreModel, train
+from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.flow import darcy, minres, stokes
 from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
@@ -22,7 +23,6 @@ from bt_jax.inverse.problem import Problem
 from bt_jax.numerics import Stencil
 from bt_jax.reduction import greedy, linear, nonlinear
 from bt_jax.reduction.hyper import Galerkin, SampledTerms, Views
-from bt_jax.solvers.equations import Kinetics
 from bt_jax.solvers.stepping.solver import TimeSteps
 from tests.checks import assert_lowers_for_cuda
 from tests.sweeps.tank import RANGES, tank

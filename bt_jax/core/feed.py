@@ -1,6 +1,7 @@
 """What enters the sample over time."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
@@ -21,17 +22,21 @@ class Feed(eqx.Module):
     With S and R a linear model's responses to a unit step and a unit ramp, its curve is
     `initial · S(∞) + Σ jumps_k S(t − knots_k) + Σ bends_k R(t − knots_k)`.
 
+    Several feeds on the same knots are one `Feed`, whose arrays have a leading axis.
+
     Attributes:
         knots: The times in seconds at which a piece starts, rising from 0.
         values: The concentration just after each knot.
         slopes: Its rate of change after each knot. The last is 0.
-        initial: The feed under which the sample is steady before time 0.
+        initial: The concentration before time 0.
+        steady_before: Whether the sample starts from its steady state under `initial`.
     """
 
     knots: Array
     values: Array
     slopes: Array
-    initial: float = eqx.field(static=True, default=0.0)
+    initial: Array = eqx.field(default_factory=lambda: np.zeros(()))
+    steady_before: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def step(cls) -> Self:
@@ -73,42 +78,67 @@ class Feed(eqx.Module):
         return cls._of(knots, levels, slopes)
 
     @classmethod
+    def stacked(cls, feeds: Sequence["Feed"]) -> Self:
+        """Concrete feeds as one."""
+        parts = jax.device_get(list(feeds))
+        knots = np.unique(np.concatenate([feed.knots for feed in parts]))
+        sizes.KNOTS.require(knots.size)
+        values, slopes = [], []
+        for feed in parts:
+            piece = np.searchsorted(feed.knots, knots, side="right") - 1
+            slopes.append(feed.slopes[piece])
+            values.append(feed.values[piece] + slopes[-1] * (knots - feed.knots[piece]))
+        arrays = knots, np.array(values), np.array(slopes), np.array([f.initial for f in parts])
+        steady_before = any(feed.steady_before for feed in parts)
+        return cls(*jax.device_put(arrays), steady_before)  # type: ignore[call-arg]
+
+    @classmethod
     def _of(
         cls, knots: ArrayLike, values: ArrayLike, slopes: ArrayLike, initial: float = 0.0
     ) -> Self:
         require_x64()
-        pieces = jax.device_put(list(np.array([knots, values, slopes], dtype=float)))
-        return cls(pieces[0], pieces[1], pieces[2], initial)
+        arrays = *np.array([knots, values, slopes], dtype=float), np.array(initial)
+        return cls(*jax.device_put(arrays), bool(initial))  # type: ignore[call-arg]
 
     def __call__(self, times: ArrayLike) -> Array:
         """The concentration at `times`; at a jump, the value after it."""
         t = jnp.asarray(times)
         piece = jnp.searchsorted(self.knots, t, side="right") - 1
-        value = self.values[piece] + self.slopes[piece] * (t - self.knots[piece])
-        return jnp.where(piece < 0, self.initial, value)
+        value = self.values[..., piece] + self.slopes[..., piece] * (t - self.knots[piece])
+        return jnp.where(piece < 0, self.initial[(..., *t.ndim * [None])], value)
 
     def integral(self, times: ArrayLike) -> Array:
         """The concentration integrated from 0 to each of `times`."""
 
         def area(piece: Array | slice, spent: Array) -> Array:
-            return spent * (self.values[piece] + self.slopes[piece] * spent / 2)
+            return spent * (self.values[..., piece] + self.slopes[..., piece] * spent / 2)
 
-        before = jnp.append(0.0, jnp.cumsum(area(slice(-1), jnp.diff(self.knots))))
+        before = jnp.insert(area(slice(-1), jnp.diff(self.knots)).cumsum(axis=-1), 0, 0, axis=-1)
         t = jnp.where(jnp.asarray(times) < 0, 0.0, jnp.asarray(times))
         piece = jnp.searchsorted(self.knots, t, side="right") - 1
-        return before[piece] + area(piece, t - self.knots[piece])
+        return before[..., piece] + area(piece, t - self.knots[piece])
+
+    def scaled(self, heights: Array) -> Self:
+        """Stacked feeds, each times its height."""
+        values, slopes = heights[:, None] * self.values, heights[:, None] * self.slopes
+        return type(self)(self.knots, values, slopes, heights * self.initial, self.steady_before)
+
+    def held(self, level: Array) -> Self:
+        """`level` from time 0 on."""
+        constant = jnp.asarray(level)[..., None]
+        return type(self)(jnp.zeros(1), constant, 0 * constant, 0 * level)
 
     @property
     def jumps(self) -> Array:
         """The change of the concentration at each knot."""
-        ends = self.values[:-1] + self.slopes[:-1] * jnp.diff(self.knots)
-        return self.values - jnp.append(self.initial, ends)
+        ends = self.values[..., :-1] + self.slopes[..., :-1] * jnp.diff(self.knots)
+        return self.values - jnp.concatenate([self.initial[..., None], ends], axis=-1)
 
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest concentration that this feed can leave in a sample."""
-        levels = jnp.append(self.values, self.values - self.jumps)
-        return jnp.minimum(levels.min(), 0), levels.max()
+        levels = jnp.concatenate([self.values, self.values - self.jumps], axis=-1)
+        return jnp.minimum(levels.min(axis=-1), 0), levels.max(axis=-1)
 
     @property
     def bends(self) -> Array:
@@ -118,11 +148,13 @@ class Feed(eqx.Module):
     @property
     def identity(self) -> str:
         """A short text that differs between feeds."""
-        pieces = np.array([self.knots, self.values, self.slopes])
-        if self.initial:
+        pieces = np.vstack([self.knots, self.values, self.slopes])
+        if self.initial.ndim:
+            pieces = np.append(pieces, self.initial)
+        elif self.steady_before:
             return "washout"
-        if pieces[1:].tolist() == [[1], [0]]:
+        elif pieces[1:].tolist() == [[1], [0]]:
             return "step"
-        if pieces[1:].tolist() == [[1, 0], [0, 0]]:
+        elif pieces[1:].tolist() == [[1, 0], [0, 0]]:
             return f"pulse of {pieces[0, 1]:.12g} s"
         return f"table {hashlib.sha256(pieces.tobytes()).hexdigest()[:12]}"

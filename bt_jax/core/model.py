@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
-from bt_jax.core.parameters import Limits, Parameters, Ranges, numbers, require_x64
+from bt_jax.core.formulas import Formulas
+from bt_jax.core.parameters import Limits, Parameters, Ranges, require_x64
 from bt_jax.core.solution import Solution, Status, raise_on_failure
 from bt_jax.runtime.compiling import is_traced, shelved
 from bt_jax.runtime.threads import side_by_side
@@ -49,6 +50,11 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def limits(self) -> Mapping[str, Limits]:
         """What each parameter may be, by name."""
+
+    @property
+    def formulas(self) -> Formulas:
+        """The values that follow from the parameters. `evaluate` is given them too."""
+        return Formulas()
 
     @property
     def window(self) -> Limits:
@@ -179,6 +185,8 @@ class Model(eqx.Module):
         limits = self.limits
         full: dict[str, Any] = dict(self.parameters)
         for name, value in parameters.items():
+            if name in self.formulas:
+                raise InputError(f"{name} is a formula. Set the parameters that it reads.")
             if name not in limits:
                 raise unknown("parameter", name, limits)
             full[name] = _admitted(name, value, limits[name])
@@ -189,6 +197,10 @@ class Model(eqx.Module):
                 )
         if missing := [name for name in limits if name not in full]:
             raise InputError(f"Give a value for {' and '.join(missing)}.")
+        if derived := self.formulas.limits:
+            values = self.formulas(full)
+            for name, own in derived.items():
+                _admitted(name, values[name], own)
         checked_times = _admitted("time", times, self.window)
         if checked_times.ndim != 1 or not checked_times.size:
             raise InputError(
@@ -199,9 +211,9 @@ class Model(eqx.Module):
 
     def admits(self, parameters: dict[str, Array], times: Array) -> Array:
         """Whether a full set of parameters and the times, traced or not, are within the limits."""
-        admitted = self.window.admit(times)
-        for name, limits in self.limits.items():
-            admitted &= limits.admit(parameters[name])
+        admitted, values = self.window.admit(times), self.formulas(parameters)
+        for name, limits in {**self.limits, **self.formulas.limits}.items():
+            admitted &= limits.admit(jnp.asarray(values[name]))
         return admitted
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
@@ -210,13 +222,7 @@ class Model(eqx.Module):
 
 
 def _admitted(name: str, value: Any, limits: Limits) -> Any:
-    if is_traced(value):
-        return jnp.asarray(value, dtype=float)
-    array = numbers(name, value, durations=name == "time")
-    if not limits.admit(array):
-        misfit = next(x for x in array.flat if not limits.admit(x))
-        raise InputError(f"{name} = {misfit:.12g} is outside the model's range {limits}.")
-    return array
+    return jnp.asarray(value, dtype=float) if is_traced(value) else limits.require(name, value)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -242,7 +248,8 @@ def _guarded(model: Model, parameters: dict[str, Array], times: Array) -> tuple[
     admitted = model.admits(parameters, times)
     # NaN parameters end a solver's loops at once, and spoil every derivative of this lane.
     spoil = jnp.where(admitted, 1.0, jnp.nan)
-    solution = model.evaluate({name: spoil * value for name, value in parameters.items()}, times)
+    values = model.formulas({name: spoil * value for name, value in parameters.items()})
+    solution = model.evaluate(jax.tree.map(jnp.asarray, values), times)
     unnoticed = (solution.status == Status.OK) & ~jnp.isfinite(solution.curve).all()
     status = jnp.where(unnoticed, Status.NOT_FINITE, solution.status)
     status = jnp.where(admitted, status, Status.OUT_OF_RANGE)

@@ -1,7 +1,7 @@
 """Named parameters, and the values that each may take."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -30,9 +30,26 @@ class Limits(eqx.Module):
         above = value > self.low if self.open_low else value >= self.low
         return (above & (value <= self.high) & (abs(value) < np.inf)).all()
 
+    def require(self, name: str, value: Any) -> np.ndarray:
+        """A concrete `value` as floats, or an error that names it."""
+        array = numbers(name, value, durations=name == "time")
+        if not self.admit(array):
+            misfit = next(x for x in array.flat if not self.admit(x))
+            raise InputError(f"{name} = {misfit:.12g} is outside the model's range {self}.")
+        return array
+
     def __str__(self) -> str:
         opening = "(" if self.open_low else "["
         return f"{opening}{self.low:.12g}, {self.high:.12g}{']' if self.high < np.inf else ')'}"
+
+
+POSITIVE = Limits(open_low=True)
+
+
+def limits_of(names: Iterable[str], known: Mapping[str, Limits]) -> dict[str, Limits]:
+    """Each one's `known` limits. Any other may be any number, except for the temperature."""
+    known = {"temperature": POSITIVE, **known}
+    return {name: known.get(name, Limits(low=-np.inf)) for name in names}
 
 
 def require_x64() -> None:

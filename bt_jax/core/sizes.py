@@ -46,6 +46,13 @@ PROCESS_CURVES = SizeLimit(
     10_000, "curves for a Gaussian process", 'Lower the budget, or use the method "mlp".'
 )
 
+# Species couple in dense blocks, so the time to compile grows with their square.
+SPECIES = SizeLimit(32, "species and isotherms with exchange", "Lump some of them.")
+REACTIONS = SizeLimit(256, "reactions and isotherms", "Lump some of them.")
+
+# A column compares two grids, each with an element or more in each zone.
+ZONES = SizeLimit(2048, "zones of a column", "Give all fields one length, and a shorter one.")
+
 
 def require_curves(samples: int, times: int, media: int = 1) -> None:
     """Refuse more curves than can be held."""

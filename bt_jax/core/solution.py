@@ -30,6 +30,7 @@ class Status(enum.IntEnum):
     TOO_MANY_STEPS = 3
     NOT_FINITE = 4
     OVERSHOOT = 5
+    GRID_TOO_COARSE = 6
 
 
 _FAILURES = {
@@ -42,7 +43,10 @@ _FAILURES = {
         "The curve leaves the feed's range: its front is too sharp for these voxels. "
         'Use method="steps", or refine the image.'
     ),
-    Status.NOT_FINITE: "The solve met NaN or infinity. Check that the rate is finite from 0 to 1.",
+    Status.GRID_TOO_COARSE: (
+        "The column's fronts are too sharp for its finest grid. Loosen `tolerance`."
+    ),
+    Status.NOT_FINITE: "The solve met NaN or infinity. Check that each rate is finite from 0 to the feed.",
 }
 
 
@@ -50,12 +54,14 @@ class Solution(eqx.Module):
     """A curve with the evidence for it.
 
     Attributes:
-        curve: The outlet concentration over the feed's at each time; NaN after a failure.
+        curve: The outlet concentration over the feed's at each time; with species, (times,
+            outputs) in mol/m³. NaN after a failure.
         status: A `Status`, as an integer array.
-        error: The estimated RMS error of the curve, relative to its own RMS. Time steps have no
-            estimate, and give their tolerance, which is a bound.
+        error: The estimated RMS error of the curve, relative to its own RMS; that of the worst
+            output. Time steps have no estimate, and give their tolerance, which is a bound.
         counts: The work done, such as solves, iterations and steps.
-        mass_balance_error: (in − out − stored − reacted) / in, from models that keep a balance.
+        mass_balance_error: (in − out − stored − reacted) / in, for the worst species, from
+            models that keep a balance.
         front_sharpness: From time steps: the RMS change, between linked cells, of the logarithm
             of the rate over the concentration, weighted by what reacts. 0 for a linear rate.
     """

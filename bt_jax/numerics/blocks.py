@@ -3,8 +3,12 @@
 The loops over rows are unrolled, so XLA fuses them, and one species costs what a number does.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
+
+from bt_jax.runtime.fusion import stored
 
 
 def product(left: Array, right: Array) -> Array:
@@ -23,6 +27,11 @@ def diagonal(vectors: Array) -> Array:
     return jnp.eye(len(vectors))[:, :, None] * vectors[:, None]
 
 
+def transposed(blocks: Array) -> Array:
+    """Each block's transpose."""
+    return blocks if len(blocks) == 1 else blocks.swapaxes(0, 1)
+
+
 def inverse(blocks: Array) -> Array:
     """Gauss-Jordan without pivots. A row of zeros, as padding has, stays zero."""
     for k in range(len(blocks)):
@@ -30,4 +39,39 @@ def inverse(blocks: Array) -> Array:
         pivot = blocks[k, k]
         row = jnp.where(at, 1, blocks[k]) * jnp.where(pivot == 0, 0, 1 / pivot)
         blocks = jnp.where(at[:, None], row, jnp.where(at, 0, blocks) - blocks[:, k, None] * row)
+        if len(blocks) > 2:  # or XLA would recompute each sweep within the next
+            blocks = stored(blocks)
     return blocks
+
+
+class Elimination(NamedTuple):
+    """Removes from each node's equations the last unknowns, which no other node sees.
+
+    Attributes:
+        schur: The blocks of the unknowns that are kept.
+        parts: The inverse of the others' own block, their pull on those kept, and the reverse.
+    """
+
+    schur: Array
+    parts: tuple[Array, Array, Array] | None
+
+    @classmethod
+    def of(cls, blocks: Array, kept: int) -> "Elimination":
+        if kept == len(blocks):
+            return cls(blocks, None)
+        own, pull, back = inverse(blocks[kept:, kept:]), blocks[:kept, kept:], blocks[kept:, :kept]
+        return cls(blocks[:kept, :kept] - product(pull, product(own, back)), (own, pull, back))
+
+    def load(self, rhs: Array) -> Array:
+        """The right-hand side of the unknowns that are kept."""
+        if self.parts is None:
+            return rhs
+        (own, pull, _), kept = self.parts, len(self.schur)
+        return rhs[:kept] - apply(pull, apply(own, rhs[kept:]))
+
+    def expanded(self, x: Array, rhs: Array) -> Array:
+        """All unknowns, from those that were kept."""
+        if self.parts is None:
+            return x
+        own, _, back = self.parts
+        return jnp.concatenate([x, apply(own, rhs[len(x) :] - apply(back, x))])

@@ -28,3 +28,14 @@ def inverse(matrix: Array) -> Array:
 def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     result = inverse(*primals)
     return result, -result @ tangents[0] @ result
+
+
+def inverse_by_blocks(matrix: Array, size: int) -> Array:
+    """`inverse`, `size` rows at a time, so that most of the work is in matrix products."""
+    if len(matrix) <= size:
+        return inverse(matrix)
+    first = inverse(matrix[:size, :size])
+    right, below = first @ matrix[:size, size:], matrix[size:, :size] @ first
+    rest = inverse_by_blocks(matrix[size:, size:] - matrix[size:, :size] @ right, size)
+    corner = -right @ rest
+    return jnp.block([[first - corner @ below, corner], [-rest @ below, rest]])

@@ -1,4 +1,8 @@
-"""Aggregation multigrid in float32: the preconditioner of every solve."""
+"""Aggregation multigrid in float32: the preconditioner of every solve.
+
+Several species are relaxed together, cell by cell, so that a fast reaction between them does not
+slow it down. Inside a cycle, a vector is a list with one array for each species.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.numerics import dense
+from bt_jax.numerics import blocks, dense
 from bt_jax.numerics.grid import COARSEST, Coarsening
 from bt_jax.numerics.stencil import Stencil
 from bt_jax.runtime.fusion import stored, take
@@ -20,14 +24,21 @@ keeps the cycle positive definite: over two levels it overcorrects by less than 
 _UNROLLED = 4096  # cells from which the time to run outweighs the time to compile
 
 
+Vector = list[Array]
+
+
 class _Links(eqx.Module):
     """The links of one colour's cells. `others` counts within the other colour."""
 
     others: Array
-    weights: Array
+    weights: tuple[Array, ...]
 
-    def pull(self, x: Array) -> Array:
-        return _summed(lambda w, i: w * take(x, i), self.weights, self.others)
+    def pull(self, x: Vector, plus: Vector | None = None) -> Vector:
+        pulls = [
+            _summed(lambda w, i, own=own: w * take(own, i), weights, self.others)
+            for weights, own in zip(self.weights, x, strict=True)
+        ]
+        return pulls if plus is None else _sum(plus, pulls)
 
 
 class _Level(eqx.Module):
@@ -39,108 +50,160 @@ class _Level(eqx.Module):
     black: _Links
 
     @classmethod
-    def of(cls, step: Coarsening, neighbours: Array, weights: Array, coupling: Array) -> "_Level":
+    def of(cls, step: Coarsening, neighbours: Array, weights: Vector, coupling: Array) -> "_Level":
         reds = neighbours.shape[1] // 2
         # Missing neighbours have no weight, so they may point at any cell of the other colour.
-        red = _Links(jnp.maximum(neighbours[:, :reds] - reds, 0), weights[:, :reds])
-        black = _Links(jnp.minimum(neighbours[:, reds:], reds - 1), weights[:, reds:])
-        return cls(step, coupling, red, black)
+        others = jnp.maximum(neighbours[:, :reds] - reds, 0)
+        red = _Links(others, tuple(each[:, :reds] for each in weights))
+        others = jnp.minimum(neighbours[:, reds:], reds - 1)
+        return cls(step, coupling, red, _Links(others, tuple(each[:, reds:] for each in weights)))
 
 
 class Multigrid(eqx.Module):
-    """One cycle for an upwinded copy of a stencil. Symmetric where the stencil is.
+    """One cycle for upwinded copies of stencils on one grid, with a block on each cell.
 
-    Rows with neither sink nor weights are left at zero.
+    It is symmetric where they are. Rows with neither sink nor weights are left at zero.
+
+    Attributes:
+        sink: (species, species, cells).
+        inverses: Of each level's diagonal blocks, then of the coarsest matrix.
+        diagonals: The blocks themselves, on the levels that are cycled twice.
     """
 
     levels: tuple[_Level, ...]
     transposed_levels: tuple[_Level, ...]  # compiled away where nothing asks for them
     coarsest: tuple[Array, Array]
     sink: Array
-    inverses: tuple[Array, ...]  # of each level's diagonal, then of the coarsest matrix
+    inverses: tuple[Array, ...] = ()
+    diagonals: tuple[Array | None, ...] = ()
 
     @classmethod
-    def of(cls, stencil: Stencil) -> "Multigrid":
-        grid, sink, weights = lax.stop_gradient((stencil.grid, stencil.sink, stencil.weights))
-        weights = jnp.where(grid.linked, weights, 0).astype(jnp.float32)
-        back = grid.across(weights)
-        # Split each link into diffusion and upwind convection, with no negative part.
-        diffusion = jnp.maximum(jnp.minimum(weights, back), 0)
-        inflow, outflow = jnp.maximum(weights - back, 0), jnp.maximum(back - weights, 0)
+    def of(cls, *stencils: Stencil) -> "Multigrid":
+        stencils = lax.stop_gradient(stencils)
+        grid = stencils[0].grid
+        diffusion, inflow, outflow = map(list, zip(*map(_upwinded, stencils), strict=True))
         neighbours = grid.neighbours
         levels, transposed = [], []
         for step in grid.coarsenings:
-            coupling = jnp.asarray(sum(diffusion + inflow))
-            levels.append(_Level.of(step, neighbours, diffusion + inflow, coupling))
-            transposed.append(_Level.of(step, neighbours, diffusion + outflow, coupling))
+            weights = _sum(diffusion, inflow)
+            coupling = jnp.stack([sum(each) for each in weights])
+            levels.append(_Level.of(step, neighbours, weights, coupling))
+            transposed.append(_Level.of(step, neighbours, _sum(diffusion, outflow), coupling))
             neighbours = step.neighbours
-            diffusion = COARSE_DIFFUSION * _merged(diffusion, step)
-            inflow, outflow = _merged(inflow, step), _merged(outflow, step)
-        coarsest = neighbours, (diffusion + inflow).astype(float)
-        return cls(tuple(levels), tuple(transposed), coarsest, jnp.zeros(grid.size), ()).shifted(
-            sink
-        )
+            diffusion = [COARSE_DIFFUSION * _merged(each, step) for each in diffusion]
+            inflow, outflow = ([_merged(each, step) for each in way] for way in (inflow, outflow))
+        coarsest = neighbours, jnp.stack(_sum(diffusion, inflow)).astype(float)
+        sink = blocks.diagonal(jnp.stack([stencil.sink for stencil in stencils]))
+        return cls(tuple(levels), tuple(transposed), coarsest, 0 * sink).shifted(sink)
 
-    def shifted(self, diagonal: Array) -> "Multigrid":
-        """The cycle for `stencil.shifted(diagonal)`, at a fraction of the cost of a new one."""
-        total = self.sink + lax.stop_gradient(diagonal)
-        sink, inverses = total.astype(jnp.float32), []
-        for level in self.levels:
-            inverses.append(_reciprocal(jnp.maximum(sink, 0) + level.coupling))
-            sink = jax.ops.segment_sum(sink, level.step.parent, level.step.neighbours.shape[1])
-        inverses.append(_inverse(*self.coarsest, jnp.maximum(sink, 0)).astype(jnp.float32))
-        return dataclasses.replace(self, sink=total, inverses=tuple(inverses))
+    def shifted(self, local: Array) -> "Multigrid":
+        """The cycle with these blocks added, at a fraction of the cost of a new one."""
+        total = sink = self.sink + lax.stop_gradient(local)
+        inverses, diagonals = [], []
+        for depth, level in enumerate(self.levels):
+            diagonal = _stable(sink) + blocks.diagonal(level.coupling)
+            inverses.append(blocks.inverse(diagonal).astype(jnp.float32))
+            diagonals.append(diagonal.astype(jnp.float32) if _twice(depth) else None)
+            size = level.step.neighbours.shape[1]
+            rows = sink.reshape(-1, sink.shape[-1])
+            summed = [jax.ops.segment_sum(row, level.step.parent, size) for row in rows]
+            sink = jnp.stack(summed).reshape(*sink.shape[:2], size)
+        inverses.append(_inverse(*self.coarsest, _stable(sink)).astype(jnp.float32))
+        return dataclasses.replace(
+            self, sink=total, inverses=tuple(inverses), diagonals=tuple(diagonals)
+        )
 
     @property
     def T(self) -> "Multigrid":
-        """The cycle for the transposed stencil. Shift first, then transpose."""
-        inverses = (*self.inverses[:-1], self.inverses[-1].T)
-        return dataclasses.replace(
-            self, levels=self.transposed_levels, transposed_levels=self.levels, inverses=inverses
+        """The cycle for the transposed matrix. Shift first, then transpose."""
+        inverses, diagonals = jax.tree.map(blocks.transposed, (self.inverses, self.diagonals))
+        return Multigrid(
+            self.transposed_levels, self.levels, self.coarsest, self.sink, inverses, diagonals
         )
 
     @jax.jit  # traced once, however many solves hold it
     def __call__(self, residual: Array) -> Array:
-        return stored(self._cycle(0, residual.astype(jnp.float32)).astype(residual.dtype))
+        parts = jnp.split(residual.astype(jnp.float32), len(self.sink))
+        return stored(jnp.concatenate(self._cycle(0, parts)).astype(residual.dtype))
 
-    def _coarse_solve(self, depth: int, rhs: Array) -> Array:
-        """Two cycles on every other level, so that large images converge like small ones."""
-        if depth % 2 or depth == len(self.levels):
+    def _coarse_solve(self, depth: int, rhs: Vector) -> Vector:
+        if depth == len(self.levels) or (diagonal := self.diagonals[depth]) is None:
             return self._cycle(depth, rhs)
-        level, inverse = self.levels[depth], self.inverses[depth]
-        reds = level.red.weights.shape[1]
+        level, reds = self.levels[depth], len(rhs[0]) // 2
 
-        def cycle(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            x = stored(state[0] + self._cycle(depth, state[1]))
+        def cycle(_: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+            x = _stored(_sum(state[0], self._cycle(depth, state[1])))
             # A cycle ends on the red cells, and leaves them no residual.
-            black = rhs[reds:] + level.black.pull(x) - x[reds:] * _reciprocal(inverse[reds:])
-            return x, stored(jnp.pad(black, (reds, 0)))
+            own = _applied(-diagonal[..., reds:], _black(x))
+            black = _sum(level.black.pull(x, plus=_black(rhs)), own)
+            return x, _stored([jnp.pad(each, (reds, 0)) for each in black])
 
-        return lax.fori_loop(0, 2, cycle, (jnp.zeros_like(rhs), rhs))[0]
+        return lax.fori_loop(0, 2, cycle, ([jnp.zeros_like(each) for each in rhs], rhs))[0]
 
-    def _cycle(self, depth: int, rhs: Array) -> Array:
+    def _cycle(self, depth: int, rhs: Vector) -> Vector:
         inverse = self.inverses[depth]
+        if inverse.ndim == 2:
+            return jnp.split(jnp.dot(inverse, jnp.concatenate(rhs), precision="highest"), len(rhs))
         if depth == len(self.levels):
-            return (
-                inverse * rhs if inverse.ndim == 1 else jnp.dot(inverse, rhs, precision="highest")
-            )
-        level = self.levels[depth]
-        reds = level.red.weights.shape[1]
+            return _applied(inverse, rhs)
+        level, reds = self.levels[depth], len(rhs[0]) // 2
+        on_red = [each[:reds] for each in rhs]
 
-        def relax_black(x_red: Array) -> Array:
-            return stored((rhs[reds:] + level.black.pull(stored(x_red))) * inverse[reds:])
+        def relaxed(links: _Links, own: Array, load: Vector, others: Vector) -> Vector:
+            pulled = links.pull(others, plus=load)
+            return _stored(_applied(own, _stored(pulled) if len(pulled) > 1 else pulled))
+
+        def relax_black(x_red: Vector) -> Vector:
+            return relaxed(level.black, inverse[..., reds:], _black(rhs), _stored(x_red))
+
+        def restricted(residual: Array) -> Array:
+            return _summed(
+                lambda i: jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0),
+                level.step.red_children,
+            )
 
         # After relaxing red then black from zero, only red cells have a residual: black's pull.
-        x_red = rhs[:reds] * inverse[:reds]
-        residual = stored(level.red.pull(relax_black(x_red)))
-        coarse_rhs = _summed(
-            lambda i: jnp.where(i < reds, take(residual, jnp.minimum(i, reds - 1)), 0),
-            level.step.red_children,
-        )
-        correction = self._coarse_solve(depth + 1, stored(coarse_rhs))
-        x_black = relax_black(x_red + take(correction, level.step.parent[:reds]))
-        x_red = stored((rhs[:reds] + level.red.pull(x_black)) * inverse[:reds])
-        return stored(jnp.concatenate([x_red, x_black]))
+        x_red = _applied(inverse[..., :reds], on_red)
+        residual = _stored(level.red.pull(relax_black(x_red)))
+        correction = self._coarse_solve(depth + 1, _stored(list(map(restricted, residual))))
+        x_black = relax_black(_sum(x_red, [take(x, level.step.parent[:reds]) for x in correction]))
+        x_red = relaxed(level.red, inverse[..., :reds], on_red, x_black)
+        return _stored([jnp.concatenate(halves) for halves in zip(x_red, x_black, strict=True)])
+
+
+def _twice(depth: int) -> bool:
+    """Every other coarse level is cycled twice, so that large images converge like small ones."""
+    return depth > 0 and depth % 2 == 0
+
+
+def _upwinded(stencil: Stencil) -> tuple[Array, Array, Array]:
+    """Each link as diffusion and upwind convection in and out, with no negative part."""
+    weights = jnp.where(stencil.grid.linked, stencil.weights, 0).astype(jnp.float32)
+    back = stencil.grid.across(weights)
+    parts = jnp.minimum(weights, back), weights - back, back - weights
+    return tuple(jnp.maximum(part, 0) for part in parts)  # type: ignore[return-value]
+
+
+def _sum(left: Vector, right: Vector) -> Vector:
+    return [a + b for a, b in zip(left, right, strict=True)]
+
+
+def _stored(x: Vector) -> Vector:
+    return list(map(stored, x))
+
+
+def _black(x: Vector) -> Vector:
+    return [each[len(each) // 2 :] for each in x]
+
+
+def _applied(local: Array, x: Vector) -> Vector:
+    terms = [[entry * each for entry, each in zip(row, x, strict=True)] for row in local]
+    return [sum(rest, first) for first, *rest in terms]
+
+
+def _stable(sink: Array) -> Array:
+    """Without any growth of a species by itself, which the iteration around the cycle handles."""
+    return jnp.where(jnp.eye(len(sink), dtype=bool)[:, :, None], jnp.maximum(sink, 0), sink)
 
 
 def _summed(term: Callable[..., Array], *tables: Array) -> Array:
@@ -155,17 +218,15 @@ def _merged(links: Array, step: Coarsening) -> Array:
     return summed.reshape(step.neighbours.shape)
 
 
-def _reciprocal(diagonal: Array) -> Array:
-    return jnp.where(diagonal > 0, 1 / diagonal, 0)
-
-
 def _inverse(neighbours: Array, weights: Array, sink: Array) -> Array:
-    """The inverse of the last level: a matrix, or a diagonal where only loose cells are left."""
-    diagonal = (sink + weights.sum(axis=0)) * (1 + 1e-12)
-    if len(sink) > COARSEST:
-        return _reciprocal(diagonal)
-    used = diagonal > 0
-    matrix = (
-        jnp.diag(jnp.where(used, diagonal, 1)).at[jnp.arange(len(sink)), neighbours].add(-weights)
-    )
-    return dense.inverse(matrix) * used * used[:, None]
+    """The inverse of the last level: a matrix, or blocks where only loose cells are left."""
+    species, _, size = sink.shape
+    own = jnp.eye(species)[:, :, None]
+    local = (sink + blocks.diagonal(weights.sum(axis=1))) * (1 + 1e-12 * own)
+    if size > COARSEST:
+        return blocks.inverse(local)
+    used = jnp.diagonal(local).T.ravel() > 0
+    matrix = (local[..., None] * jnp.eye(size)).swapaxes(1, 2).reshape(len(used), -1)
+    rows = jnp.arange(len(used)).reshape(species, 1, size)
+    matrix = matrix.at[rows, rows[..., :1] + neighbours].add(-weights) + jnp.diag(~used)
+    return dense.inverse_by_blocks(matrix, size) * used * used[:, None]

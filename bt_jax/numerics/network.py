@@ -1,7 +1,7 @@
 """The operator of several species on cells and ladders, and its reduction to stencils.
 
 A node is a cell or a ladder's rung. A vector holds the species one after another, and for each the
-cells, then each group of ladders rung by rung.
+cells, then each group of ladders rung by rung. Immobile species come last.
 """
 
 import dataclasses
@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Iterator
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.numerics import blocks
+from bt_jax.numerics.coupled import Coupled
 from bt_jax.numerics.krylov import Report, checked
 from bt_jax.numerics.ladders import Factors, Ladders
 from bt_jax.numerics.multigrid import Multigrid
@@ -21,29 +21,23 @@ from bt_jax.numerics.stencil import Stencil
 from bt_jax.runtime.fusion import add_at, stored, take
 
 
-class Network(eqx.Module):
-    """Transport between nodes, which keeps the species apart, plus a block on each node.
+class Network(Coupled):
+    """On a grid's cells and the ladders between them.
 
     Attributes:
-        stencils: One for each species, with no weight on the links that ladders replace.
-        local: (species, species, nodes), or None for zero.
+        stencils: One for each mobile species, with no weight on the links that ladders replace.
     """
 
     stencils: tuple[Stencil, ...]
     ladders: tuple[Ladders, ...]
-    local: Array | None = None
 
     @property
-    def species(self) -> int:
+    def mobile(self) -> int:
         return len(self.stencils)
 
     @property
     def cells(self) -> int:
         return self.stencils[0].grid.size
-
-    def by_species(self, x: Array) -> Array:
-        """A vector as (species, nodes)."""
-        return x.reshape(self.species, -1)
 
     def split(self, x: Array) -> tuple[Array, list[Array]]:
         """(..., nodes) values as those of the cells, and (..., rungs, count) for each group."""
@@ -53,9 +47,9 @@ class Network(eqx.Module):
         return cells, [g.reshape(*x.shape[:-1], *s) for g, s in zip(groups, shapes, strict=True)]
 
     def joined(self, cells: Array, groups: list[Array]) -> Array:
-        """The vector with these parts."""
-        parts = [cells, *(rungs.reshape(self.species, -1) for rungs in groups)]
-        return jnp.concatenate(parts, axis=1).ravel()
+        """The (rows, nodes) values with these parts."""
+        parts = [cells, *(rungs.reshape(len(cells), -1) for rungs in groups)]
+        return jnp.concatenate(parts, axis=1)
 
     def linked(self, x: Array) -> Iterator[tuple[Array, Array]]:
         """(rows, nodes) values on the two sides of all links, a batch of links at a time."""
@@ -67,34 +61,24 @@ class Network(eqx.Module):
             chain = jnp.concatenate([ends[:, :1], rungs, ends[:, 1:]], axis=1)
             yield chain[:, :-1].reshape(len(x), -1), chain[:, 1:].reshape(len(x), -1)
 
-    @jax.jit
-    def __matmul__(self, x: Array) -> Array:
-        x = self.by_species(x)
-        cells, groups = self.split(x)
-        out = jnp.stack([stencil @ c for stencil, c in zip(self.stencils, cells, strict=True)])
+    def outflow(self, c: Array) -> Array:
+        cells, groups = self.split(c)
+        out = jnp.stack([stencil @ own for stencil, own in zip(self.stencils, cells, strict=True)])
         for k, ladders in enumerate(self.ladders):
             lost, groups[k] = ladders.outflow(_at(cells, ladders.ends), groups[k])
             out = _added(out, ladders.ends, lost)
-        moved = self.joined(out, groups)
-        return moved if self.local is None else moved + blocks.apply(self.local, x).ravel()
+        return self.joined(out, groups)
 
     @property
     def T(self) -> "Network":
-        local = self.local if self.local is None or self.species == 1 else self.local.swapaxes(0, 1)
-        return Network(tuple(stencil.T for stencil in self.stencils), self.ladders, local)
-
-    def plus(self, local: Array) -> "Network":
-        """With these blocks added."""
-        return dataclasses.replace(self, local=local if self.local is None else self.local + local)
-
-    def shifted(self, diagonal: Array) -> "Network":
-        """A + diag(`diagonal`)."""
-        return self.plus(blocks.diagonal(self.by_species(diagonal)))
+        local = None if self.local is None else blocks.transposed(self.local)
+        return dataclasses.replace(self, stencils=tuple(s.T for s in self.stencils), local=local)
 
     def condensed(self) -> "Condensed":
-        """With the rungs eliminated: the Schur complement on the cells."""
+        """With the immobile species and the rungs eliminated: the Schur complement on the cells."""
         assert self.local is not None
-        local, groups = self.split(self.local)
+        immobile = blocks.Elimination.of(self.local, self.mobile)
+        local, groups = self.split(immobile.schur)
         stencils, factors, crossings = list(self.stencils), [], []
         for ladders, on_rungs in zip(self.ladders, groups, strict=True):
             factors.append(found := ladders.factorised(on_rungs))
@@ -105,19 +89,19 @@ class Network(eqx.Module):
             crossings.append(through := found.transmission())
             stencils = [_bridged(s, ladders, through[i, i]) for i, s in enumerate(stencils)]
         shifted = tuple(stencil.shifted(local[i, i]) for i, stencil in enumerate(stencils))
-        return Condensed(shifted, local, tuple(factors), tuple(crossings))
+        return Condensed(shifted, local, tuple(factors), tuple(crossings), immobile)
 
-    def multigrid(self) -> "Preconditioner":
-        """The cycles for transport alone, in which a ladder is a link of the same resistance."""
-        cycles = []
+    def multigrid(self) -> Multigrid:
+        """The cycle for transport alone, in which a ladder is a link of the same resistance."""
+        bridged = []
         for i, stencil in enumerate(lax.stop_gradient(self.stencils)):
             for ladders in lax.stop_gradient(self.ladders):
                 stencil = _bridged(stencil, ladders, 1 / (1 / ladders.conductance[i]).sum(axis=0))
-            cycles.append(Multigrid.of(stencil))
-        return Preconditioner(tuple(cycles))
+            bridged.append(stencil)
+        return Multigrid.of(*bridged)
 
     def solve(
-        self, rhs: Array, multigrid: "Preconditioner", tolerance: Array, max_cycles: int = 2000
+        self, rhs: Array, multigrid: Multigrid, tolerance: Array, max_cycles: int = 2000
     ) -> tuple[Array, Report]:
         """x with A x = rhs to a relative `tolerance`, or NaN. Derivatives are solves of their own.
 
@@ -125,9 +109,9 @@ class Network(eqx.Module):
         """
         fixed, tolerance = lax.stop_gradient((self, tolerance))
         forward = fixed.condensed()
-        cycle = multigrid.shifted(forward)
+        cycle = multigrid.shifted(forward.local)
 
-        def solved(matrix: Condensed, cycle: Preconditioner, b: Array) -> tuple[Array, Report]:
+        def solved(matrix: Condensed, cycle: Multigrid, b: Array) -> tuple[Array, Report]:
             x, report = checked(matrix, cycle, matrix.load(self, b), tolerance, max_cycles)
             return matrix.expanded(self, x, b), report
 
@@ -147,7 +131,7 @@ class Condensed(eqx.Module):
 
     Attributes:
         stencils: Each species' own equations.
-        local: (species, species, cells). The stencils hold its diagonal.
+        local: (mobile, mobile, cells). The stencils hold its diagonal.
         crossings: Each group's `Factors.transmission`. The stencils hold its diagonal too.
     """
 
@@ -155,6 +139,7 @@ class Condensed(eqx.Module):
     local: Array
     factors: tuple[Factors, ...]
     crossings: tuple[Array, ...]
+    immobile: blocks.Elimination
 
     def __matmul__(self, x: Array) -> Array:
         x = x.reshape(len(self.stencils), -1)
@@ -170,38 +155,19 @@ class Condensed(eqx.Module):
 
     def load(self, network: Network, rhs: Array) -> Array:
         """The right-hand side on the cells, from that of the whole `network`."""
-        cells, groups = network.split(network.by_species(rhs))
+        cells, groups = network.split(self.immobile.load(network.by_species(rhs)))
         for factors, rungs in zip(self.factors, groups, strict=True):
             cells = _added(cells, factors.ladders.ends, factors.into_cells(_loads(rungs))[:, 0])
         return stored(cells.ravel())
 
     def expanded(self, network: Network, x: Array, rhs: Array) -> Array:
         """The whole `network`'s solution, from the cells' solution `x`."""
-        x, (_, groups) = network.by_species(stored(x)), network.split(network.by_species(rhs))
+        x, rhs = stored(x).reshape(network.mobile, -1), network.by_species(rhs)
+        _, groups = network.split(self.immobile.load(rhs))
         for k, factors in enumerate(self.factors):
             loads = factors.with_ends(_loads(groups[k]), _at(x, factors.ladders.ends)[:, None])
             groups[k] = jnp.concatenate(factors.solve(loads), axis=1)
-        return network.joined(x, groups)
-
-
-class Preconditioner(eqx.Module):
-    """One multigrid cycle for each species of a `Condensed` matrix."""
-
-    cycles: tuple[Multigrid, ...]
-
-    def shifted(self, matrix: Condensed) -> "Preconditioner":
-        """With the diagonal of the matrix's blocks."""
-        return Preconditioner(
-            tuple(c.shifted(matrix.local[i, i]) for i, c in enumerate(self.cycles))
-        )
-
-    @property
-    def T(self) -> "Preconditioner":
-        return Preconditioner(tuple(cycle.T for cycle in self.cycles))
-
-    def __call__(self, residual: Array) -> Array:
-        parts = zip(self.cycles, jnp.split(residual, len(self.cycles)), strict=True)
-        return jnp.concatenate([cycle(part) for cycle, part in parts])
+        return self.immobile.expanded(network.joined(x, groups), rhs).ravel()
 
 
 def _at(values: Array, cells: Array) -> Array:

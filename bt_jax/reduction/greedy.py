@@ -23,7 +23,7 @@ from bt_jax.reduction.model import Approximation, ReducedModel
 from bt_jax.runtime import machine
 from bt_jax.runtime.compiling import jit
 from bt_jax.runtime.threads import side_by_side
-from bt_jax.solvers.equations import Equations, Operator
+from bt_jax.solvers.equations import AffineEquations, Operator
 from bt_jax.solvers.stepping.solver import TimeSteps
 
 _CHECKS = 6  # full solves in a row that must confirm the reduced model's estimates
@@ -38,9 +38,15 @@ _PROGRAM_BYTES = 1.5e9
 class Reductor(abc.ABC):
     """Builds approximations of a list of operators from full solutions."""
 
-    def __init__(self, equations: Equations, feed: Feed, times: Array, steps: TimeSteps) -> None:
+    def __init__(
+        self, equations: AffineEquations, feed: Feed, times: Array, steps: TimeSteps
+    ) -> None:
         self.equations, self.feed, self.times, self.steps = equations, feed, times, steps
         self.tolerance = float(steps.tolerance)
+
+    def suits(self, parameters: dict[str, Array]) -> bool:
+        """Whether its estimates of error can be trusted around these parameters."""
+        return True
 
     @abc.abstractmethod
     def bytes_needed(self, cells: int, unknowns: int) -> float:
@@ -72,10 +78,11 @@ def reduce(
 
     The model must have `equations`, `feed` and `tolerance`.
     """
-    operator = jax.eval_shape(model.equations.operator, model.parameters)
+    if not (ranges and times.max() > 0 and count >= _CURVES_AN_AXIS * (1 + len(ranges))):
+        return model
+    operator = jax.eval_shape(model.equations.operator, model.formulas(model.parameters))
     needed = reductor.bytes_needed(operator.transport.cells, operator.capacity.size)
-    roomy = _PROGRAM_BYTES + needed <= machine.memory()
-    if not (ranges and roomy and times.max() > 0 and count >= _CURVES_AN_AXIS * (1 + len(ranges))):
+    if _PROGRAM_BYTES + needed > machine.memory():
         return model
     trials = trial_points(ranges, _TRIALS_AN_AXIS * (1 + len(ranges)))
     search = _Search(model, reductor, ranges, times, trials, progress)
@@ -97,7 +104,7 @@ class _Search:
         self.model, self.reductor, self.ranges, self.times = model, reductor, ranges, times
         self.trials, self.progress, self.places = trials, progress, _places(trials)
         self.solved: list[int] = []
-        self.points = [model.admit(trial, times)[0] for trial in trials]
+        self.points = [model.formulas(model.admit(trial, times)[0]) for trial in trials]
         weights = np.array([_weights(model.equations, point) for point in self.points])
         self.rows, self.mixing = _independent_terms(weights)
         self.weights = weights @ self.mixing.T
@@ -112,7 +119,9 @@ class _Search:
     def run(self, max_solves: int) -> ReducedModel | None:
         if len(self.unseen) < _USEFUL * len(self.trials):
             return None
-        equations, parameters = self.model.equations, self.model.parameters
+        if not all(map(self.reductor.suits, self.points)):
+            return None
+        equations, parameters = self.model.equations, self.points[0]
         self.reductor.start([_term(equations, row, parameters) for row in self.rows])
         doubted = 0
         for index in list(self.unseen):
@@ -227,10 +236,10 @@ def _independent_terms(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @jit
-def _weights(equations: Equations, parameters: dict[str, Array]) -> Array:
+def _weights(equations: AffineEquations, parameters: dict[str, Array]) -> Array:
     return equations.weights(parameters)
 
 
 @jit
-def _term(equations: Equations, weights: Array, parameters: dict[str, Array]) -> Operator:
+def _term(equations: AffineEquations, weights: Array, parameters: dict[str, Array]) -> Operator:
     return equations.combined(weights, parameters)

@@ -11,13 +11,14 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from bt_jax.chemistry.reactions import Reaction
+from bt_jax.chemistry.kinetics import Kinetics
+from bt_jax.chemistry.rates import RateLaw
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE, Solution
 from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.padding import rounded_up
 from bt_jax.reduction.model import Approximation
-from bt_jax.solvers.equations import Kinetics, Operator
+from bt_jax.solvers.equations import Operator
 from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.solvers.stepping.stepper import march, step_tolerance
@@ -49,7 +50,7 @@ class SampledTerms(Approximation):
 
     terms: Galerkin
     views: Views
-    reactions: tuple[Reaction, ...]
+    reactions: tuple[RateLaw, ...]
     steps: TimeSteps
 
     def solve(
@@ -66,7 +67,7 @@ class SampledTerms(Approximation):
 
 def project(
     terms: list[Operator],
-    reactions: tuple[Reaction, ...],
+    reactions: tuple[RateLaw, ...],
     reacting: np.ndarray,
     basis: np.ndarray,
     rate_modes: np.ndarray,
@@ -161,7 +162,7 @@ class _ReducedSystem(System):
         rates = self.kinetics.rates(self.views.sampled @ y)
         return source * feed - stiffness @ y - jnp.tensordot(spread, rates)
 
-    def outlet(self, y: Array) -> Array:
+    def outlet(self, y: Array, feed: Array) -> Array:
         return y @ self.views.probe
 
     def solver(self, y: Array, feed: Array, shift: Array, floor: Array, care: Array) -> StageSolver:

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bt_jax.chemistry.reactions import Reaction
+from bt_jax.chemistry.kinetics import Kinetics
+from bt_jax.chemistry.rates import RateLaw
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import Solution, Status, distance
 from bt_jax.numerics.padding import rounded_up
 from bt_jax.reduction.greedy import Reductor
 from bt_jax.reduction.model import Approximation
 from bt_jax.runtime.compiling import jit, shelved
-from bt_jax.solvers.equations import TIGHTEST, Equations, Operator, overshoots
+from bt_jax.solvers.equations import TIGHTEST, Bounds, Equations, Operator
 from bt_jax.solvers.projection.growth import capacity_for, doubtful_moment, grow, step_responses
 from bt_jax.solvers.projection.solver import linear_problem
 from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, combine
@@ -38,7 +39,9 @@ class ProjectedTerms(Approximation):
     ) -> Solution:
         projected = _assemble(self.terms, weights)
         curve, imbalance = projected.curve(feed, times)
-        status = jnp.where(overshoots(curve, feed, self.tolerance), Status.OVERSHOOT, Status.OK)
+        status = jnp.where(
+            Bounds.of(feed).exceeded(curve, self.tolerance), Status.OVERSHOOT, Status.OK
+        )
         counts = {"basis": jnp.count_nonzero(jnp.diag(projected.mass))}
         return Solution(curve, status, self.tolerance, counts, imbalance)
 
@@ -69,7 +72,7 @@ class LinearReductor(Reductor):
     def learn(
         self, parameters: dict[str, Array], weights: np.ndarray, curve: Array, snapshots: Array
     ) -> bool:
-        capacity = len(self.library.basis.vectors)
+        capacity = self.library.basis.capacity
         for added, pair in enumerate(_missing_modes(self.library.basis, snapshots)):
             close = added and distance(curve, self._curve(weights)) <= _AIM * self.tolerance
             if close or self.library.basis.size == capacity:
@@ -95,7 +98,7 @@ class LinearReductor(Reductor):
 
     def _trimmed(self) -> Projected:
         basis = self.library.basis
-        size = min(rounded_up(int(basis.size), _BLOCK), len(basis.vectors))
+        size = min(rounded_up(int(basis.size), _BLOCK), basis.capacity)
         return jax.vmap(lambda term: term.leading(size))(self.library.terms)
 
     def _curve(self, weights: np.ndarray) -> Array:
@@ -103,8 +106,8 @@ class LinearReductor(Reductor):
 
 
 @jit
-def _linear(term: Operator, reactions: tuple[Reaction, ...]) -> Linear:
-    return Linear.of(term, reactions)
+def _linear(term: Operator, reactions: tuple[RateLaw, ...]) -> Linear:
+    return Linear.of(term, Kinetics(reactions, {}, 0.0))
 
 
 def _assemble(terms: Projected, coefficients: Array) -> Projected:
@@ -160,10 +163,10 @@ def _solve(
             lambda turn: step_responses(p, spans, doubtful_moment(turn, feed, times, miss))[::2],
             jnp.arange(_SNAPSHOTS),
         )
-        return jnp.pad(states, ((0, 0), (0, 0), (0, len(basis.vectors) - len(p.mass))))
+        return jnp.pad(states, ((0, 0), (0, 0), (0, basis.capacity - len(p.mass))))
 
     states = projected.sized(basis.size, read)
-    sound = (error <= tolerance) & ~overshoots(curve, feed, tolerance)
+    sound = (error <= tolerance) & ~Bounds.of(feed).exceeded(curve, tolerance)
     snapshots = lax.map(basis.fields, states.swapaxes(0, 1))
     norms = jnp.linalg.norm(snapshots, axis=2, keepdims=True)
     return jnp.where(sound, curve, jnp.nan), snapshots / (norms + 1e-300)
@@ -171,7 +174,7 @@ def _solve(
 
 @jit
 def _coordinates(basis: Basis, snapshots: Array) -> Array:
-    return snapshots.reshape(-1, snapshots.shape[-1]) @ basis.vectors.T
+    return snapshots.reshape(-1, snapshots.shape[-1]) @ basis.vectors[0].T
 
 
 @jit

@@ -10,6 +10,7 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from bt_jax.core.feed import Feed
+from bt_jax.core.formulas import Formulas
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import Limits, Parameters
 from bt_jax.core.solution import LEAST_ERROR, Solution, Status, distance
@@ -55,6 +56,10 @@ class ReducedModel(Model):
     @property
     def limits(self) -> Mapping[str, Limits]:
         return dict(self.bounds)
+
+    @property
+    def formulas(self) -> Formulas:
+        return self.full.formulas
 
     @property
     def at_once(self) -> int:

@@ -8,13 +8,15 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from bt_jax.chemistry.kinetics import Kinetics
+from bt_jax.chemistry.rates import may_ignite
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE, Status, distance
 from bt_jax.reduction.greedy import Reductor
 from bt_jax.reduction.hyper import SampledTerms, project
 from bt_jax.reduction.model import Approximation
 from bt_jax.runtime.compiling import jit
-from bt_jax.solvers.equations import Kinetics, Operator
+from bt_jax.solvers.equations import Operator
 
 _BYTES_AN_UNKNOWN = 10_000  # with a full basis
 _MAX_MODES = 256
@@ -27,6 +29,11 @@ _TRIES = 4  # each lowers the cut by `_FINER`
 
 class NonlinearReductor(Reductor):
     """Keeps the modes of the fields and of the rates above a cut, which it lowers as needed."""
+
+    def suits(self, parameters: dict[str, Array]) -> bool:
+        """Cells that ignite between the solved points are missed by both nested bases."""
+        (law,) = self.equations.reactions
+        return not may_ignite(law.rate, parameters, float(self.feed.bounds[1]))
 
     def bytes_needed(self, cells: int, unknowns: int) -> float:
         return unknowns * _BYTES_AN_UNKNOWN

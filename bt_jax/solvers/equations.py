@@ -1,81 +1,90 @@
 """The system of equations that every solver is given, and what a solver is."""
 
 import abc
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.chemistry.reactions import Reaction
+from bt_jax.chemistry.kinetics import Kinetics
+from bt_jax.chemistry.rates import RateLaw
+from bt_jax.chemistry.sorption import Sorption
+from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed
+from bt_jax.core.formulas import Formulas
 from bt_jax.core.parameters import Parameters
 from bt_jax.core.solution import SMALLEST_CURVE, Solution
-from bt_jax.numerics import Network
-from bt_jax.runtime.fusion import stored
 
 TIGHTEST = 1e-11
 """Below this tolerance, rounding decides the error."""
 
 
+def require_tolerance(tolerance: float) -> None:
+    """Refuse one that no solver can meet, or that means nothing."""
+    if not TIGHTEST <= tolerance < 1:
+        raise InputError(f"The tolerance must lie between {TIGHTEST:g} and 1, not {tolerance:g}.")
+
+
 class Operator(eqx.Module):
     """capacity · c′ + transport @ c + consumption(c) = source · feed(t), with time in seconds.
 
-    Vectors are in the `Network`'s order. Padding has no volume, and its rows are zero.
+    Vectors are in the transport's order. Padding has no volume, and its rows are zero. The feed has
+    a row for each mobile species, or none for one solute; so has the curve.
 
     Attributes:
         reactivity: (reactions, nodes), the factor on each rate.
-        probe: The curve is `probe @ c`.
-        drain: What crosses the ends is `source.sum() * feed − drain @ c`, inwards.
+        source: What a unit feed of each species brings.
+        probe: A species' curve is its part of `probe * c`, summed.
+        drain: What crosses the ends is `source * feed − drain * c`, summed, inwards.
         volume: Each entry's weight in a mean over the sample.
+        sorbent: (isotherms, nodes), the factor on each loading that is at equilibrium. With any,
+            `capacity` multiplies the total concentration, dissolved and stored.
+        probed: With a sorbent, the nodes that the probe reads, padded with one that it does not.
     """
 
-    transport: Network
+    transport: Any
     capacity: Array
     reactivity: Array
     source: Array
     probe: Array
     drain: Array
     volume: Array
+    sorbent: Array | None = None
+    probed: Array | None = None
 
 
-class Kinetics(eqx.Module):
-    """Reactions at given parameters. Within `width` of zero, rates follow their secants."""
+class Bounds(NamedTuple):
+    """For each mobile species, the range that it cannot leave; and how large a signal to expect."""
 
-    reactions: tuple[Reaction, ...]
-    parameters: Parameters
-    width: Array | float
+    low: Array
+    high: Array
+    signal: Array
 
-    def rates(self, c: Array) -> Array:
-        """(reactions, nodes), at (species, nodes) concentrations."""
-        rates = [reaction(c, self.parameters, self.width) for reaction in self.reactions]
-        return jnp.stack([stored(rate) for rate in rates])
+    def exceeded(self, curve: Array, tolerance: Array | float) -> Array:
+        """Whether central fluxes have made a curve, or any of (species, times) curves, ring."""
+        largest = jnp.maximum(abs(curve).max(axis=-1), SMALLEST_CURVE)
+        slack = jnp.maximum(1e-3, 10 * tolerance) * jnp.minimum(self.high - self.low, 10 * largest)
+        below, above = self.low - curve.min(axis=-1), curve.max(axis=-1) - self.high
+        return (jnp.maximum(below, above) > slack).any()
 
-    def apparent_constants(self, c: Array) -> Array:
-        """(reactions, nodes): each rate over its scarcest reactant's concentration."""
-        c = jnp.maximum(c, self.width)
-        return abs(self.rates(c)) / jnp.stack([each.scarcest(c) for each in self.reactions])
-
-    def consumed(self, rates: Array) -> Array:
-        """(species, ...): what (reactions, ...) rates take of each species."""
-        pairs = zip(self.reactions, rates, strict=True)
-        return -sum(jnp.stack([made * r for made in each.stoichiometry]) for each, r in pairs)  # type: ignore[return-value]
-
-    def slopes(self, c: Array) -> Array:
-        """(reactions, species, nodes): the derivatives of the rates."""
-        directions = jnp.eye(len(c))[:, :, None] * jnp.ones_like(c)
-        return jnp.stack([jax.jvp(self.rates, (c,), (each,))[1] for each in directions], axis=1)
-
-    def jacobian(self, c: Array, reactivity: Array) -> Array:
-        """(species, species, nodes): the derivatives of what is consumed."""
-        return self.consumed(reactivity[:, None] * self.slopes(c))
+    @classmethod
+    def of(cls, feed: Feed, passage: Array | float = 1.0) -> "Bounds":
+        """For species that only the feed brings, into a sample that it passes in these seconds."""
+        low, high = map(jnp.atleast_1d, feed.bounds)
+        # A pulse shorter than the passage spreads to a signal below its own height.
+        dose = feed.initial + abs(feed.integral(feed.knots[-1] + passage)) / passage
+        return cls(low, jnp.maximum(high, SMALLEST_CURVE), jnp.atleast_1d(dose))
 
 
 class Equations(eqx.Module):
-    """An operator for any parameters: a weighted sum of fixed terms, which reduced models keep."""
+    """An operator and its reactions for any parameters, among which are the `formulas`' values.
 
-    reactions: eqx.AbstractVar[tuple[Reaction, ...]]
+    Concentrations are in units of each species' scale. The defaults are those of one solute.
+    """
+
+    reactions: eqx.AbstractVar[tuple[RateLaw, ...]]
+    formulas: eqx.AbstractVar[Formulas]
 
     @property
     @abc.abstractmethod
@@ -83,15 +92,8 @@ class Equations(eqx.Module):
         """The nodes where anything may react, padded with a node that has no volume."""
 
     @abc.abstractmethod
-    def weights(self, parameters: Parameters) -> Array:
-        """What the parameters that are numbers make of each term."""
-
-    @abc.abstractmethod
-    def combined(self, weights: Array, parameters: Parameters) -> Operator:
-        """The operator, linear in `weights`. Parameters that are fields change only reactivity."""
-
     def operator(self, parameters: Parameters) -> Operator:
-        return self.combined(self.weights(parameters), parameters)
+        """Parameters that are fields change only reactivity."""
 
     @abc.abstractmethod
     def passage(self, parameters: Parameters) -> Array:
@@ -100,6 +102,57 @@ class Equations(eqx.Module):
     @abc.abstractmethod
     def limiting(self, parameters: Parameters) -> Array:
         """From 0 to 1, how much of the limiter's flux belongs to the equations."""
+
+    def kinetics(self, parameters: Parameters, width: Array | float) -> Kinetics:
+        return Kinetics(self.reactions, parameters, width)
+
+    def sorption(self, operator: Operator, kinetics: Kinetics) -> Sorption | None:
+        """The isotherms at equilibrium that are not part of the capacity."""
+        return None
+
+    def start(self, parameters: Parameters) -> Array:
+        """The concentrations at time 0, which broadcast to (species, nodes)."""
+        return jnp.zeros((1, 1))
+
+    def bounds(self, parameters: Parameters, feed: Feed) -> Bounds:
+        return Bounds.of(feed, self.passage(parameters))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """As `Model.outputs`."""
+        return ()
+
+    @property
+    def programmes(self) -> tuple[str, ...]:
+        """The parameters that change in time. They are the feed's last rows."""
+        return ()
+
+    def under(self, parameters: Parameters, feed: Array) -> Parameters:
+        """The parameters while the feed has these values."""
+        return parameters
+
+    def scaled(self, parameters: Parameters, shapes: Feed) -> tuple[Self, Feed]:
+        """With the scales that suit these parameters, and the feed in those units."""
+        return self, shapes
+
+    def reported(self, solution: Solution, feed: Feed) -> Solution:
+        """A solver's solution as a model's."""
+        return solution
+
+
+class AffineEquations(Equations):
+    """Their operator is a weighted sum of fixed terms, which reduced models keep."""
+
+    @abc.abstractmethod
+    def weights(self, parameters: Parameters) -> Array:
+        """What the parameters that are numbers make of each term."""
+
+    @abc.abstractmethod
+    def combined(self, weights: Array, parameters: Parameters) -> Operator:
+        """The operator, linear in `weights`."""
+
+    def operator(self, parameters: Parameters) -> Operator:
+        return self.combined(self.weights(parameters), parameters)
 
 
 class Solver(eqx.Module):
@@ -120,11 +173,3 @@ class Solver(eqx.Module):
     def with_rough_slopes(self) -> Self:
         """The same curves, with derivatives good to about 1e-3 where that is cheaper."""
         return self
-
-
-def overshoots(curve: Array, feed: Feed, tolerance: Array | float) -> Array:
-    """Whether central fluxes have made the curve ring beyond the feed's range."""
-    low, high = feed.bounds
-    size = jnp.minimum(high - low, 10 * jnp.maximum(abs(curve).max(), SMALLEST_CURVE))
-    slack = jnp.maximum(1e-3, 10 * tolerance) * size
-    return (curve.min() < low - slack) | (curve.max() > high + slack)

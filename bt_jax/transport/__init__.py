@@ -2,5 +2,6 @@
 
 from bt_jax.transport.column import ColumnModel
 from bt_jax.transport.pore import PoreModel
+from bt_jax.transport.reactive_column import ReactiveColumn
 
-__all__ = ["ColumnModel", "PoreModel"]
+__all__ = ["ColumnModel", "PoreModel", "ReactiveColumn"]

@@ -23,14 +23,14 @@ _POROUS_CLASSES = 4  # shares of the cells to which their count is rounded up
 
 
 class Coefficients(NamedTuple):
-    """What the operator is linear in. Its rows are in units of the flow rate u / L.
+    """What the operator is linear in.
 
     The inert phase's entries are those of the film on inert walls.
 
     Attributes:
-        speed: (species,), 1 where the flow carries a species.
-        contact: (species, phases, phases), the conductance between two phases: `Mesh.contact`.
-        capacity: (species, phases), in seconds.
+        speed: (mobile,), the flow rate u / L. Immobile species come last, and have none.
+        contact: (mobile, phases, phases), the conductance between two phases: `Mesh.contact`.
+        capacity: (species, phases).
         rate: (reactions, phases), the factor on each rate.
     """
 
@@ -62,6 +62,7 @@ class Mesh(eqx.Module):
         depths: For each phase, how far its first unknown lies from another phase.
         phases, volume, owners, voxels: For each node, as in `Layers`.
         probe: Each node's weight in the curve.
+        probed: The nodes that have one, padded with the last cell.
         reacting: The porous cells, padded with the last cell, which is padding; and all rungs.
     """
 
@@ -78,6 +79,7 @@ class Mesh(eqx.Module):
     owners: Array
     voxels: Array
     probe: Array
+    probed: Array | None
     reacting: Array
 
     @classmethod
@@ -88,8 +90,12 @@ class Mesh(eqx.Module):
         outlet: str = "flux",
         walls: str = "smooth",
         film: bool = False,
+        sorbing: bool = False,
     ) -> Self:
-        """With `film`, the inert walls of the pores have a concentration of their own."""
+        """With `film`, the inert walls of the pores have a concentration of their own.
+
+        Only with `sorbing` is there a `probed`, whose size would set samples apart.
+        """
         for kind, chosen, known in (
             ("inlet", inlet, INLETS),
             ("outlet", outlet, OUTLETS),
@@ -141,6 +147,7 @@ class Mesh(eqx.Module):
             owners=owners,
             voxels=on_nodes(voxels * real, "voxels"),
             probe=probe / probe.sum(),
+            probed=padded(np.flatnonzero(probe), grid.size - 1) if sorbing else None,
             reacting=np.concatenate([porous, np.arange(grid.size, len(phases))]),
         )
         return jax.device_put(cls(**arrays))
@@ -151,17 +158,17 @@ class Mesh(eqx.Module):
         in_series = 1 / (resistance[:, None] + resistance)
         return jnp.where(jnp.eye(len(diffusivity), dtype=bool), diffusivity, in_series)
 
-    def operator(
-        self,
-        coefficients: Coefficients,
-        activity: Array | None = None,
-        feeds: tuple[float, ...] = (1.0,),
-        measured: int = 0,
-    ) -> Operator:
-        """With an image of `activity`, each species' share of the feed, and one at the outlet."""
+    def on_nodes(self, image: Array) -> Array:
+        """Each node's value in an image. A film has that of its inert voxel."""
+        return take(image.ravel(), self.voxels)
+
+    def by_phase(self, table: Array) -> Array:
+        """(rows, nodes), from (rows, phases)."""
+        return jnp.array([_chosen(row, self.phases) for row in table]).reshape(-1, len(self.phases))
+
+    def operator(self, coefficients: Coefficients) -> Operator:
         speeds, contacts, capacity, rate = coefficients
-        size, rungs = self.grid.size, len(self.volume) - self.grid.size
-        own = self.phases[:size]
+        own = self.phases[: self.grid.size]
         beside = take(own, self.grid.neighbours)
         stencils, drains = [], []
         for speed, contact in zip(speeds, contacts, strict=True):
@@ -176,21 +183,22 @@ class Mesh(eqx.Module):
             for ends, directions, gaps, sides in self.layers
         )
 
-        def on_cells(rows: list[Array]) -> Array:
-            return jnp.pad(jnp.stack(rows), ((0, 0), (0, rungs))).ravel()
+        mobile, immobile = len(speeds), len(capacity) - len(speeds)
 
-        def by_phase(table: Array) -> Array:
-            return self.volume * jnp.stack([_chosen(row, self.phases) for row in table])
+        def of_mobile(rows: list[Array]) -> Array:
+            return jnp.pad(
+                jnp.stack(rows), ((0, immobile), (0, len(self.volume) - len(rows[0])))
+            ).ravel()
 
-        factor = 1.0 if activity is None else take(activity.ravel(), self.voxels)
+        held = self.volume * self.by_phase(capacity)
         return Operator(
-            transport=Network(tuple(stencils), ladders),
-            capacity=by_phase(capacity).ravel(),
-            reactivity=factor * by_phase(rate),
-            source=on_cells([feed * s.sink for feed, s in zip(feeds, stencils, strict=True)]),
-            probe=jnp.outer(jnp.arange(len(speeds)) == measured, self.probe).ravel(),
-            drain=on_cells(drains),
-            volume=jnp.tile(self.volume, len(speeds)),
+            transport=Network(tuple(stencils), ladders, immobile=immobile),
+            capacity=held.ravel(),
+            reactivity=self.volume * self.by_phase(rate),
+            source=of_mobile([stencil.sink for stencil in stencils]),
+            probe=of_mobile(mobile * [self.probe]),
+            drain=of_mobile(drains),
+            volume=jnp.vstack([*mobile * [self.volume], self.volume * (held[mobile:] > 0)]).ravel(),
         )
 
     def voxel_means(self, states: Array, shape: tuple[int, ...]) -> Array:

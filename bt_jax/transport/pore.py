@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -11,27 +12,32 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from bt_jax.chemistry.reactions import RATES, Rate, may_ignite
-from bt_jax.core.errors import InputError, unknown
+from bt_jax.chemistry.description import Chemistry
+from bt_jax.chemistry.mechanism import SURFACE
+from bt_jax.chemistry.rates import Rate
+from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed
+from bt_jax.core.formulas import Formulas
 from bt_jax.core.model import Model, Progress, silent
-from bt_jax.core.parameters import Limits, Parameters, Ranges, require_x64
+from bt_jax.core.parameters import Limits, Parameters, Ranges, limits_of, require_x64
 from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
-from bt_jax.reduction.greedy import reduce, trial_points
+from bt_jax.reduction.greedy import reduce
 from bt_jax.reduction.linear import LinearReductor
 from bt_jax.reduction.nonlinear import NonlinearReductor
 from bt_jax.runtime.compiling import is_outermost, is_traced
 from bt_jax.runtime.threads import width_for
-from bt_jax.solvers.equations import TIGHTEST, Solver
+from bt_jax.solvers.equations import TIGHTEST, Solver, require_tolerance
 from bt_jax.solvers.stepping.solver import TimeSteps
+from bt_jax.transport import solute, species
 from bt_jax.transport.grid_error import grid_errors
+from bt_jax.transport.sample import ALWAYS_LIMITED
 from bt_jax.transport.setup import Setup
-from bt_jax.transport.solute import ALWAYS_LIMITED, Solute, defaults, limits
+from bt_jax.transport.solute import Solute
+from bt_jax.transport.species import PoreMixture
 from bt_jax.transport.walls import HIGHEST_MODULUS
 
 _ROUGH_CURVE = 1e-4  # a tolerance below any error of a grid that matters
-_IGNITION_TRIALS = 16  # points inside the ranges, besides their corners
 _BYTES_A_NODE = 2000  # in a solve, at most
 
 
@@ -45,7 +51,11 @@ class PoreModel(Model):
             `washcoat_capacity` and `activity`, a factor on the rate that may have the image's
             shape, are 1 unless given. `surface_rate_constant` (m/s) makes inert walls react.
             Another material NAME needs `NAME_diffusivity`, and may have `NAME_capacity` and
-            `NAME_rate_constant`. Other names go to a rate of your own.
+            `NAME_rate_constant`. A value may be a formula of others. Other names go to formulas,
+            or to a rate of your own.
+        chemistry: Species in place of the one solute, and of its `reaction`, `Pe` and `Da`. The
+            curve is then (times, outputs) in mol/m³. A parameter that only rates and loadings read
+            may have the image's shape, and any may be a `Programme`.
         reaction: "linear", "inhibited", or a JAX function `f(c, parameters)` that acts on each
             concentration by itself.
         inlet: "flux" lets in the flow times the feed; "fixed" holds the inlet face at the feed.
@@ -61,7 +71,7 @@ class PoreModel(Model):
     """
 
     parameters: dict[str, Array]
-    equations: Solute
+    equations: Solute | PoreMixture
     feed: Feed
     solver: Solver
     setup: Setup | None = eqx.field(static=True)
@@ -71,6 +81,7 @@ class PoreModel(Model):
         flow: Flow,
         parameters: Parameters,
         *,
+        chemistry: Chemistry | None = None,
         reaction: str | Rate = "linear",
         inlet: str = "flux",
         outlet: str = "flux",
@@ -81,26 +92,28 @@ class PoreModel(Model):
         max_steps: int = 4096,
     ) -> None:
         require_x64()
-        known = limits(flow.medium.materials)
-        if not callable(reaction):
-            if reaction not in RATES:
-                raise unknown("reaction", reaction, RATES)
-            if strangers := [name for name in parameters if name not in known]:
-                raise unknown("parameter", strangers[0], known)
-            if reaction == "inhibited" and "inhibition" not in parameters:
-                raise InputError("The inhibited rate needs a value for the parameter inhibition.")
+        feed = Feed.step() if feed is None else feed
+        settings = inlet, outlet, walls, method, max_steps
+        if chemistry is None:
+            law, formulas, values = solute.posed(reaction, parameters, flow.medium)
+            film = "surface_rate_constant" in parameters
+            self.setup = Setup(flow, reaction, *settings, law.linear, film)
+            self.equations = Solute(self.setup.sample(), (law,), formulas)
+        elif reaction != "linear":
+            raise InputError("`chemistry` takes the place of `reaction`. Keep one of them.")
+        else:
+            mechanism, values = species.posed(chemistry, parameters, flow.medium)
+            feed, film = mechanism.feed(feed), SURFACE in species.places(mechanism)
+            needs = mechanism.is_linear(feed), film, bool(mechanism.equilibria)
+            self.setup = Setup(flow, "species", *settings, *needs)
+            self.equations = PoreMixture(mechanism, self.setup.sample())
         if tolerance is None:
-            tolerance = 1e-6 if reaction == "linear" else 1e-4
-        if not TIGHTEST <= tolerance < 1:
-            raise InputError(
-                f"The tolerance must lie between {TIGHTEST:g} and 1, not {tolerance:g}."
-            )
-        self.parameters = defaults(parameters, flow.medium) | dict(parameters)  # type: ignore[assignment]
-        film = "surface_rate_constant" in parameters
-        self.setup = Setup(flow, reaction, inlet, outlet, walls, film, method, max_steps)
-        self.equations = self.setup.equations()
-        self.feed = Feed.step() if feed is None else feed
-        self.parameters = jax.device_put(self.admit(self.parameters, [0.0])[0])
+            tolerance = 1e-6 if self.setup.linear else 1e-4
+        require_tolerance(tolerance)
+        self.feed, self.parameters = feed, values
+        self.parameters = jax.device_put(self.admit(values, [0.0])[0])
+        if isinstance(self.equations, PoreMixture):
+            self.equations.require_sound(self.parameters, feed)
         accuracy = jax.device_put(np.float64(tolerance))
         self.solver = self.setup.solvers(self.equations, self.parameters, accuracy)[0]
 
@@ -110,28 +123,48 @@ class PoreModel(Model):
 
     @property
     def limits(self) -> Mapping[str, Limits]:
-        known = limits(self.equations.materials)
-        return {name: known.get(name, Limits(low=-np.inf)) for name in self.parameters}
+        kind = species if self.outputs else solute
+        return limits_of(self.parameters, kind.limits(self.equations.sample.materials))
+
+    @property
+    def formulas(self) -> Formulas:
+        return self.equations.formulas
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.equations.outputs
+
+    def scales(self, parameters: Parameters) -> Array:
+        if not isinstance(self.equations, PoreMixture):
+            return super().scales(parameters)
+        values = self.admit(parameters, [0.0])[0]
+        return self.equations.scales_at(values, self.feed)[: len(self.outputs)]
 
     @property
     def identity(self) -> Mapping[str, str]:
         assert self.setup
-        return self.setup.identity(self.parameters) | {"feed": self.feed.identity}
+        found = self.setup.identity(self.formulas(self.parameters)) | {"feed": self.feed.identity}
+        if isinstance(self.equations, PoreMixture):
+            return found | {"chemistry": self.equations.mechanism.digest}
+        return found | ({"formulas": self.formulas.digest} if self.formulas.entries else {})
 
     @property
     def at_once(self) -> int:
-        return width_for(_BYTES_A_NODE * len(self.equations.mesh.volume))
+        return width_for(
+            _BYTES_A_NODE * len(self.equations.sample.mesh.volume) * max(len(self.outputs), 1)
+        )
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
-        if name != "activity":
+        if name != "activity" and not (self.outputs and np.ndim(self.parameters[name])):
             return ()
         return self.setup.flow.medium.shape if self.setup else None
 
     def admit(self, parameters: Parameters, times: ArrayLike) -> tuple[dict[str, Any], Any]:
         full, times = super().admit(parameters, times)
         if self.setup and not self.setup.flow.medium.materials:
-            for name in full.keys() & {"Da", "rate_constant"}:
-                if not is_traced(full[name]) and full[name] > 0:
+            values = {} if self.outputs else self.formulas(full)
+            for name in values.keys() & {"Da", "rate_constant"}:
+                if not is_traced(values[name]) and values[name] > 0:
                     raise InputError(
                         f"{name} acts in washcoat, and this medium has none. Say which voxels are "
                         "`washcoat`, or give the inert walls a surface_rate_constant in m/s."
@@ -145,11 +178,20 @@ class PoreModel(Model):
         tighter = jnp.minimum(self.tolerance, max(tolerance, TIGHTEST))
         return eqx.tree_at(lambda m: m.solver.tolerance, self, tighter)
 
+    def with_feed(self, feed: Feed) -> Self:
+        if not isinstance(self.equations, PoreMixture):
+            return super().with_feed(feed)
+        assert self.setup
+        model = self.replaced(feed=self.equations.mechanism.feed(feed))
+        if self.equations.mechanism.is_linear(model.feed):
+            return model
+        return model._limited().replaced(setup=replace(self.setup, linear=False))
+
     def with_rough_slopes(self) -> Self:
         return self.replaced(solver=self.solver.with_rough_slopes())
 
     def alternatives(self, parameters: Parameters) -> Sequence[Self]:
-        if not self.setup or self.setup.method != "auto" or self.setup.reaction != "linear":
+        if not self.setup or self.setup.method != "auto" or not self.setup.linear:
             return [self]
         solvers = self.setup.solvers(self.equations, self.admit(parameters, [0])[0], self.tolerance)
         # The last resort is for a curve that rings although the flow gave no sign of it.
@@ -177,12 +219,12 @@ class PoreModel(Model):
         """A reduced model, where building and checking one takes fewer solves than `count`."""
         assert self.setup
         times = jnp.asarray(self.admit({}, times)[1])
-        # Cells that ignite between the solved points are missed by both of its nested bases.
-        rate, highest = self.equations.reactions[0].rate, float(self.feed.bounds[1])
-        points = trial_points(ranges, _IGNITION_TRIALS) if ranges else []
-        if any(may_ignite(rate, self.admit(point, times)[0], highest) for point in points):
+        fields = {name for name, x in self.parameters.items() if x.ndim}
+        if not isinstance(self.equations, Solute) or fields & self.formulas.behind(
+            self.formulas.limits
+        ):
             return self
-        kind = LinearReductor if self.setup.reaction == "linear" else NonlinearReductor
+        kind = LinearReductor if self.setup.linear else NonlinearReductor
         reductor = kind(self.equations, self.feed, times, self._steps())
         return reduce(self, reductor, ranges, times, count, progress)
 
@@ -192,18 +234,22 @@ class PoreModel(Model):
         solver = replace(self.solver, tolerance=jnp.maximum(self.tolerance, _ROUGH_CURVE))
 
         def curve_of(setup: Setup, values: dict[str, Any]) -> Array:
-            model = self.replaced(setup=setup, equations=setup.equations(), solver=solver)
-            return model(values, times)
+            equations = replace(self.equations, sample=setup.sample())
+            model = self.replaced(
+                setup=setup, equations=equations, solver=solver, parameters=values
+            )
+            return model({}, times)
 
         return grid_errors(self.setup, self.admit(parameters, times)[0], curve_of)
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""
-        return self.equations.in_si(self.parameters | dict(parameters))
+        return self.equations.in_si(self.formulas(self.parameters | dict(parameters)))
 
     def numbers(self, parameters: Parameters) -> dict[str, float]:
         """Pe and Da, and the highest Péclet number and Thiele modulus on the scale of a voxel."""
-        return self.equations.numbers(jax.device_get(self.parameters | dict(parameters)))
+        values = self.formulas(jax.device_get(self.parameters | dict(parameters)))
+        return self.equations.numbers(jax.device_get(values), self.feed)
 
     def unresolved_front(self, parameters: Parameters, solution: Solution) -> str | None:
         """Why the cells are too coarse for this solution's reaction front, if they are."""
@@ -218,12 +264,14 @@ class PoreModel(Model):
         return None
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
-        return self.solver.solve(self.equations, parameters, self.feed, times)
+        equations, feed = self.equations.scaled(parameters, self.feed)
+        return equations.reported(self.solver.solve(equations, parameters, feed, times), feed)
 
-    def fields(self, parameters: Parameters, times: ArrayLike) -> Array:
-        """The mean concentration in every voxel, (times, *image shape).
+    def fields(self, parameters: Parameters, times: ArrayLike) -> Any:
+        """The mean concentration in every voxel, (times, *image shape); with species, by name.
 
-        It is NaN wherever the solute cannot go: in inert voxels and in sealed pores.
+        It is NaN wherever the solute cannot go: in inert voxels and in sealed pores. What a surface
+        holds is given for each m³ of the voxel beside it.
         """
         assert self.setup
         full, instants = self.admit(parameters, times)
@@ -231,14 +279,20 @@ class PoreModel(Model):
         raise_on_failure(solution.status, parameters)
         sound = self.admits(full, instants) & (solution.status == Status.OK)
         states *= jnp.where(sound, 1, jnp.nan)
-        return self.equations.mesh.voxel_means(states, self.setup.flow.medium.shape)
+        means = partial(self.equations.sample.mesh.voxel_means, shape=self.setup.flow.medium.shape)
+        if not isinstance(self.equations, PoreMixture):
+            return means(states)
+        amounts = self.equations.amounts(states, self.equations.scales_at(full, self.feed))
+        return {name: means(own) for name, own in amounts.items()}
 
     def stepped(
         self, parameters: dict[str, Array], times: Array, instants: Array | None = None
     ) -> tuple[Solution, Array]:
         """The limited time steps' curve, and all unknowns at `instants`, for admitted arguments."""
-        equations = self._limited().equations
-        return self._steps().with_states(equations, parameters, self.feed, times, instants)
+        values = jax.tree.map(jnp.asarray, self.formulas(parameters))
+        equations, feed = self._limited().equations.scaled(values, self.feed)
+        solution, states = self._steps().with_states(equations, values, feed, times, instants)
+        return equations.reported(solution, feed), states
 
     def _steps(self) -> TimeSteps:
         assert self.setup
@@ -246,4 +300,5 @@ class PoreModel(Model):
 
     def _limited(self) -> Self:
         onset = jax.device_put(np.float64(ALWAYS_LIMITED))
-        return self.replaced(equations=replace(self.equations, onset=onset), solver=self._steps())
+        equations = eqx.tree_at(lambda each: each.sample.onset, self.equations, onset)
+        return self.replaced(equations=equations, solver=self._steps())

@@ -6,49 +6,59 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
-from bt_jax.chemistry.reactions import RATES, Rate, fingerprint
+from bt_jax.chemistry.rates import Rate, fingerprint
 from bt_jax.core.errors import unknown
 from bt_jax.core.parameters import Parameters
 from bt_jax.flow import Flow
-from bt_jax.solvers.equations import Solver
+from bt_jax.solvers.equations import Equations, Solver
 from bt_jax.solvers.projection.solver import Projection
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport.mesh import Mesh
-from bt_jax.transport.solute import ALWAYS_LIMITED, NEVER_LIMITED, Solute, linear_onset
+from bt_jax.transport.sample import ALWAYS_LIMITED, NEVER_LIMITED, Sample, linear_onset
 
 METHODS = ("auto", "projection", "steps")
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`PoreModel`'s arguments of the same names, and whether inert walls need a `film`."""
+    """`PoreModel`'s arguments of the same names, and what its chemistry asks of the mesh.
+
+    Attributes:
+        reaction: Or "species".
+        linear: Whether the projection applies.
+        film, sorbing: As for `Mesh.of`.
+    """
 
     flow: Flow
     reaction: str | Rate
     inlet: str
     outlet: str
     walls: str
-    film: bool
     method: str
     max_steps: int
+    linear: bool
+    film: bool
+    sorbing: bool = False
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise unknown("method", self.method, METHODS)
 
-    def equations(self) -> Solute:
-        mesh = Mesh.of(self.flow, self.inlet, self.outlet, self.walls, self.film)
-        if self.reaction != "linear" or self.method == "steps":
+    def sample(self) -> Sample:
+        mesh = Mesh.of(self.flow, self.inlet, self.outlet, self.walls, self.film, self.sorbing)
+        if not self.linear or self.method == "steps":
             onset = ALWAYS_LIMITED
         else:
             onset = linear_onset(self.flow) if self.method == "auto" else NEVER_LIMITED
-        rate = self.reaction if callable(self.reaction) else RATES[self.reaction]
-        return Solute.of(self.flow, mesh, rate, onset)
+        return Sample.of(self.flow, mesh, onset)
 
-    def solvers(self, equations: Solute, parameters: Parameters, tolerance: Array) -> list[Solver]:
+    def solvers(
+        self, equations: Equations, parameters: Parameters, tolerance: Array
+    ) -> list[Solver]:
         """Those that apply at concrete parameters, the fastest first."""
+        parameters = equations.formulas(parameters)
         steps = TimeSteps(tolerance, self.max_steps)
-        if self.reaction != "linear" or self.method == "steps" or equations.limiting(parameters):
+        if not self.linear or self.method == "steps" or equations.limiting(parameters):
             return [steps]
         return [Projection(tolerance), steps]
 
@@ -70,6 +80,6 @@ class Setup:
         if self.walls == "smooth":
             over = f" over {medium.subdivision:g} voxels" if medium.subdivision > 1 else ""
             found["walls"] = self.walls + over
-        if self.reaction == "linear" and self.method != "auto":
+        if self.linear and self.method != "auto":
             found["method"] = self.method
         return found

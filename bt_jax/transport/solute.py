@@ -2,163 +2,150 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bt_jax.chemistry.reactions import Rate, Reaction
-from bt_jax.core.errors import InputError
-from bt_jax.core.parameters import Limits, Parameters
-from bt_jax.flow import Flow
+from bt_jax.chemistry.description import Programme
+from bt_jax.chemistry.rates import RATES, Rate, RateLaw
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.feed import Feed
+from bt_jax.core.formulas import Formulas
+from bt_jax.core.parameters import POSITIVE, Limits, Parameters
 from bt_jax.medium import Medium, Phase
-from bt_jax.solvers.equations import Equations, Operator
-from bt_jax.transport.mesh import Coefficients, Mesh
+from bt_jax.solvers.equations import AffineEquations, Operator
+from bt_jax.transport.mesh import Coefficients
+from bt_jax.transport.sample import Sample
 from bt_jax.transport.walls import FILM
 
-_POSITIVE = Limits(open_low=True)
 
-ALWAYS_LIMITED, NEVER_LIMITED = 1.0, np.inf
-"""Values of `Solute.onset`. Links need the limiter from a cell Péclet number of 2."""
-
-_ONSETS = 3.0, 100.0  # plug flow rings from 8; from 200 a projection cannot hold a curve's detail
-_SPREAD = 0.6  # of the velocities, over their mean: from here no packing that we tried rings
-
-
-class Solute(Equations):
+class Solute(AffineEquations):
     """θ ∂c/∂t + ∇·(v c) − ∇·(d D ∇c) + k χ f(c) = 0, and k_s χ f(c) on inert walls.
 
-    Attributes:
-        length, voxel_size: In metres.
-        fastest: The highest velocity on a face, over the superficial one.
-        onset: The limiter fades in as the cell Péclet number rises from this to twice this.
+    Its rows are in units of the flow rate u / L.
     """
 
-    mesh: Mesh
-    reactions: tuple[Reaction, ...]
-    length: Array
-    voxel_size: Array
-    fastest: Array
-    onset: Array
-    materials: tuple[str, ...] = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, flow: Flow, mesh: Mesh, rate: Rate, onset: float) -> Self:
-        medium = flow.medium
-        fastest = max(abs(faces).max() for faces in flow.velocities)
-        numbers = np.array([medium.length, medium.voxel_size, fastest, onset])
-        materials = medium.phase_names[Phase.WASHCOAT :]
-        return cls(mesh, (Reaction((-1.0,), rate),), *jax.device_put(list(numbers)), materials)  # type: ignore[call-arg,arg-type]
+    sample: Sample
+    reactions: tuple[RateLaw, ...]
+    formulas: Formulas
 
     @property
     def reacting(self) -> Array:
-        return self.mesh.reacting
+        return self.sample.mesh.reacting
 
     def in_si(self, p: Parameters) -> dict[str, Array]:
         """The diffusivity and rate constant, whichever way they are stated."""
-        diffusivity = p["velocity"] * self.length / p["Pe"] if "Pe" in p else p["diffusivity"]
-        rate_constant = p["Da"] * diffusivity / self.length**2 if "Da" in p else p["rate_constant"]
-        return {"diffusivity": diffusivity, "rate_constant": rate_constant}
+        return _in_si(p, self.sample.length)
 
     def passage(self, parameters: Parameters) -> Array:
-        return self.length / parameters["velocity"]
+        return self.sample.length / parameters["velocity"]
 
-    def cell_peclet(self, parameters: Parameters) -> Array:
-        """The fastest face's velocity times the voxel size, over the diffusivity."""
-        speed = self.fastest * parameters["velocity"]
-        return speed * self.voxel_size / self.in_si(parameters)["diffusivity"]
-
-    def numbers(self, parameters: Parameters) -> dict[str, float]:
+    def numbers(self, parameters: Parameters, feed: Feed) -> dict[str, float]:
         """As `PoreModel.numbers`. For NumPy values, so that nothing is compiled."""
-        small = {
-            name: np.asarray(getattr(self, name)) for name in ("length", "voxel_size", "fastest")
-        }
-        host = replace(self, **small)  # type: ignore[arg-type]
-        diffusivity, rate = host.in_si(parameters).values()
-        rates = np.array([rate, *self._by_material(parameters, "rate_constant", 0.0)[1:]])
-        ratios = np.array(self._by_material(parameters, "diffusivity", 1.0))
-        fastest = np.max(parameters["activity"]) * (rates / ratios).max()
-        numbers = {
-            "Pe": parameters["velocity"] * host.length / diffusivity,
-            "Da": rate * host.length**2 / diffusivity,
-            "cell_Pe": host.cell_peclet(parameters),
-            "voxel_thiele_modulus": host.voxel_size * np.sqrt(fastest / diffusivity),
-        }
-        return {name: float(number) for name, number in numbers.items()}
-
-    def _by_material(self, parameters: Parameters, name: str, absent: float) -> list[Any]:
-        return [parameters.get(f"{material}_{name}", absent) for material in self.materials]
+        sample = self.sample
+        diffusivity, rate = _in_si(parameters, np.asarray(sample.length)).values()
+        rates = np.array(sample.by_phase(parameters, "rate_constant", 0.0))
+        rates[Phase.WASHCOAT] = rate
+        ratios = np.array(sample.by_phase(parameters, "diffusivity", 1.0))
+        found = sample.numbers(parameters["velocity"], diffusivity, rates, ratios)
+        found["voxel_thiele_modulus"] *= float(np.max(parameters["activity"])) ** 0.5
+        return found
 
     @eqx.filter_jit
     def limiting(self, parameters: Parameters) -> Array:
-        peclet = self.cell_peclet(parameters)
-        share = jnp.clip(peclet / self.onset - 1, 0, 1)
-        return jnp.where(peclet > 2, share**2 * (3 - 2 * share), 0)
+        return self.sample.limiting(parameters["velocity"], self.in_si(parameters)["diffusivity"])
 
     def weights(self, parameters: Parameters) -> Array:
-        si, passage = self.in_si(parameters), self.passage(parameters)
-
-        def by_phase(name: str, default: float) -> list[Any]:
-            return [default, default, *self._by_material(parameters, name, default)]
-
-        diffusion = si["diffusivity"] * passage / self.voxel_size**2
-        contact = self.mesh.contact(diffusion * jnp.array(by_phase("diffusivity", 1.0)))
+        si, passage, sample = self.in_si(parameters), self.passage(parameters), self.sample
+        by_phase = partial(sample.by_phase, parameters)
+        diffusion = si["diffusivity"] * passage / sample.voxel_size**2
+        contact = sample.mesh.contact(diffusion * jnp.array(by_phase("diffusivity", 1.0)))
         capacity = passage * jnp.array(by_phase("capacity", 1.0))
         rate = by_phase("rate_constant", 0.0)
-        rate[Phase.INERT] = parameters.get("surface_rate_constant", 0.0) / (FILM * self.voxel_size)
+        rate[Phase.INERT] = parameters.get("surface_rate_constant", 0.0) / (
+            FILM * sample.voxel_size
+        )
         rate[Phase.WASHCOAT] = si["rate_constant"]
         activity = parameters.get("activity", 1.0)  # a reduced model holds a field in its terms
         reaction = passage * (1.0 if jnp.ndim(activity) else activity) * jnp.array(rate)
         return jnp.concatenate([jnp.ones(1), capacity, reaction, contact.ravel()])
 
     def combined(self, weights: Array, parameters: Parameters) -> Operator:
-        phases, activity = len(self.mesh.depths), parameters["activity"]
+        mesh, activity = self.sample.mesh, parameters["activity"]
+        phases = len(mesh.depths)
         speed, capacity, rate, contact = jnp.split(weights, [1, 1 + phases, 1 + 2 * phases])
-        coefficients = Coefficients(
-            speed, contact.reshape(1, phases, -1), capacity[None], rate[None]
-        )
-        return self.mesh.operator(coefficients, activity if jnp.ndim(activity) else None)
+        contact = contact.reshape(1, phases, -1)
+        operator = mesh.operator(Coefficients(speed, contact, capacity[None], rate[None]))
+        factor = mesh.on_nodes(activity) if jnp.ndim(activity) else 1.0
+        return replace(operator, reactivity=factor * operator.reactivity)
 
 
-def linear_onset(flow: Flow) -> float:
-    """The cell Péclet number up to which central fluxes keep a linear curve from ringing.
-
-    Where velocities spread, the streamlines' ripples cancel. The power is fitted to slits.
-    """
-    along = flow.velocities[flow.medium.axis]
-    moving = along[along != 0]
-    return float(np.clip(_ONSETS[1] * (moving.std() / moving.mean() / _SPREAD) ** 4, *_ONSETS))
+def _in_si(p: Parameters, length: Any) -> dict[str, Array]:
+    diffusivity = p["velocity"] * length / p["Pe"] if "Pe" in p else p["diffusivity"]
+    rate_constant = p["Da"] * diffusivity / length**2 if "Da" in p else p["rate_constant"]
+    return {"diffusivity": diffusivity, "rate_constant": rate_constant}
 
 
 def limits(materials: Sequence[str] = ()) -> dict[str, Limits]:
     """The physical parameters with these porous materials, and the values that each may take."""
-    found = dict.fromkeys(("velocity", "Pe", "diffusivity"), _POSITIVE)
+    found = dict.fromkeys(("velocity", "Pe", "diffusivity"), POSITIVE)
     found |= dict.fromkeys(("Da", "rate_constant", "surface_rate_constant"), Limits())
     for material in ("washcoat", *materials):
-        found |= dict.fromkeys((f"{material}_diffusivity", f"{material}_capacity"), _POSITIVE)
+        found |= dict.fromkeys((f"{material}_diffusivity", f"{material}_capacity"), POSITIVE)
         if material != "washcoat":
             found[f"{material}_rate_constant"] = Limits()
     return found | dict.fromkeys(("activity", "inhibition"), Limits())
 
 
-def defaults(stated: Collection[str], medium: Medium) -> dict[str, float]:
-    """The parameters that may be left out. An error unless each other one is stated once."""
+def posed(
+    reaction: str | Rate, stated: Parameters, medium: Medium
+) -> tuple[RateLaw, Formulas, dict[str, Any]]:
+    """The rate, the formulas, and the parameters that have values."""
+    known = limits(medium.materials)
+    if not callable(reaction) and reaction not in RATES:
+        raise unknown("reaction", reaction, RATES)
+    if programmes := [name for name, x in stated.items() if isinstance(x, Programme)]:
+        raise InputError(f"To let {programmes[0]} change in time, state the solute as a species.")
+    values, formulas = Formulas.split(stated, known)
+    if not callable(reaction):
+        formulas.require_use(stated, known)
+    if reaction == "inhibited" and "inhibition" not in stated:
+        raise InputError("The inhibited rate needs a value for the parameter inhibition.")
+    optional = material_defaults(stated, medium)
+    if not medium.fraction(Phase.WASHCOAT) and not stated.keys() & {"Da", "rate_constant"}:
+        optional["Da"] = 0.0
+    for names in ("Pe", "diffusivity"), ("Da", "rate_constant"):
+        _require_one(names, [*stated, *optional])
+    fields = [name for name, x in values.items() if np.ndim(x)]
+    formulas.require_apart(
+        [name for name in formulas.limits if name in known and name != "activity"],
+        fields,
+        "a field",
+    )
+    rate = reaction if callable(reaction) else RATES[reaction]
+    return RateLaw((-1.0,), rate, linear=reaction == "linear"), formulas, optional | values
+
+
+def material_defaults(stated: Collection[str], medium: Medium) -> dict[str, float]:
+    """The parameters of any scan that may be and are left out. An error if others are."""
     optional = {"activity": 1.0}
-    needed: list[tuple[str, ...]] = [("velocity",), ("Pe", "diffusivity"), ("Da", "rate_constant")]
+    _require_one(("velocity",), stated)
     for phase, material in enumerate(medium.phase_names[Phase.WASHCOAT :], Phase.WASHCOAT):
         optional[f"{material}_capacity"] = 1.0
-        needed.append((f"{material}_diffusivity",))
-        if not medium.fraction(phase):  # these then have no effect
+        if medium.fraction(phase):
+            _require_one((f"{material}_diffusivity",), stated)
+        else:  # it then has no effect
             optional[f"{material}_diffusivity"] = 1.0
-            if phase == Phase.WASHCOAT and "rate_constant" not in stated:
-                optional["Da"] = 0.0
-    for names in needed:
-        given = [name for name in names if name in stated or name in optional]
-        if len(given) > 1:
-            raise InputError(f"State {' or '.join(names)}, not both: each fixes the other.")
-        if not given:
-            raise InputError(f"Give a value for {' or '.join(names)} among the parameters.")
-    return optional
+    return {name: value for name, value in optional.items() if name not in stated}
+
+
+def _require_one(names: tuple[str, ...], stated: Collection[str]) -> None:
+    given = [name for name in names if name in stated]
+    if len(given) > 1:
+        raise InputError(f"State {' or '.join(names)}, not both: each fixes the other.")
+    if not given:
+        raise InputError(f"Give a value for {' or '.join(names)} among the parameters.")

@@ -181,7 +181,7 @@ def test_a_basis_that_fills_up_is_an_error_or_gives_way_to_time_steps(flow, mode
     solution = stuck.solve({}, times, throw=False)
     assert solution.status == Status.NOT_CONVERGED and np.isnan(solution.curve).all()
     strong = {"Pe": 30.0}  # a limiter would change this curve
-    assert model.equations.cell_peclet(model.parameters | strong) > 10
+    assert model.numbers(strong)["cell_Pe"] > 10
     stepped = model.solve(strong, times)
     step, _ = by_matrix_exponential(model, strong)
     assert (
@@ -244,7 +244,7 @@ def test_a_curve_that_would_ring_never_passes(open_channel):
 
 
 def test_the_curve_is_continuous_where_the_limiter_sets_in(open_channel):
-    times, onset = np.linspace(0.05, 3, 60), 200 * float(open_channel.equations.onset)
+    times, onset = np.linspace(0.05, 3, 60), 200 * float(open_channel.equations.sample.onset)
     below, above = (open_channel.solve({"Pe": onset * x}, times) for x in (1 - 1e-7, 1 + 1e-7))
     assert "solves" in below.counts and "steps" in above.counts
     assert relative_error(below.curve, above.curve) < 2e-6

@@ -6,7 +6,7 @@ import scipy.sparse
 from scipy.integrate import solve_ivp
 
 from bt_jax import Feed, Medium, solve_flow
-from bt_jax.chemistry.reactions import Reaction
+from bt_jax.chemistry.rates import RateLaw
 from bt_jax.solvers.equations import Equations
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport.mesh import Coefficients, Mesh
@@ -15,7 +15,7 @@ from tests.checks import assembled, relative_error
 
 class Deposition(Equations):
     mesh: Mesh
-    reactions = (Reaction((-1.0, -2.0, 1.0), lambda a, b, c, _: a * b / (1 + c)),)
+    reactions = (RateLaw((-1.0, -2.0, 1.0), lambda a, b, c, _: a * b / (1 + c)),)
     reacting = None
 
     def weights(self, parameters):

@@ -32,7 +32,7 @@ class Tank(System):
     def change(self, y, feed):
         return feed - y - self.k * y**2
 
-    def outlet(self, y):
+    def outlet(self, y, feed):
         return y[..., 0]
 
     def solver(self, y, feed, shift, floor, care):

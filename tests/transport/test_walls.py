@@ -83,7 +83,7 @@ def test_every_kind_of_wall_at_once_by_both_solvers_and_its_gradient():
     stated = {"velocity": 1, "Pe": 1, "Da": 30, "washcoat_diffusivity": 0.02}
     varied = {"surface_rate_constant": 0.4, "top_diffusivity": 0.1, "top_rate_constant": 5.0}
     model, times = PoreModel(flow, stated | varied, outlet="area"), np.linspace(0.1, 3, 12)
-    assert len(model.equations.mesh.layers) == 3
+    assert len(model.equations.sample.mesh.layers) == 3
     stepped, _ = model.stepped(*model.admit({}, times))
     assert relative_error(stepped.curve, model({}, times)) < 2e-6
     assert abs(stepped.mass_balance_error) < 1e-9

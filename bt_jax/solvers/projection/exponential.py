@@ -71,24 +71,25 @@ def _change(generator: Array, states: Array, time: Array) -> Array:
 def respond(
     matrix: Array, source: Array, steady: Array, loss: Array, feed: Feed, times: Array
 ) -> tuple[Array, Array]:
-    """Solve y′ + matrix @ y = source · feed(t), where `steady` is y under a unit feed.
+    """Solve y′ + matrix @ y = source @ feed(t), where `steady` is y under each unit feed.
 
     Returns y at time zero and at each time, as columns, and the integral of `loss @ y` up to each.
     """
-    size = len(source)
-    # The state is y, then the integral, the feed and the feed's slope.
-    generator = jnp.zeros((size + 3, size + 3)).at[:size, :size].set(-matrix)
-    generator = generator.at[size, :size].set(loss).at[:size, -2].set(source).at[-2, -1].set(1)
+    size, feeds = source.shape
+    # The state is y, then the integral, the feeds and their slopes.
+    generator = jnp.zeros(2 * [size + 1 + 2 * feeds]).at[:size, :size].set(-matrix)
+    levels = slice(size + 1, -feeds)
+    generator = generator.at[size, :size].set(loss).at[:size, levels].set(source)
     horizon = times.max()
-    advance = Propagator.of(generator, horizon)
-    initial = feed.initial * steady
+    advance = Propagator.of(generator.at[levels, -feeds:].set(jnp.eye(feeds)), horizon)
+    initial = steady @ feed.initial.reshape(feeds)
 
     def next_knot(state: Array, knot: tuple[Array, Array]) -> tuple[Array, Array]:
         wait, inlet = knot
-        state = advance(state[:, None], wait[None])[:, 0].at[-2:].set(inlet)
+        state = advance(state[:, None], wait[None])[:, 0].at[size + 1 :].set(inlet)
         return state, state
 
-    inlets = jnp.column_stack([feed.values, feed.slopes])
+    inlets = jnp.vstack([feed.values, feed.slopes]).T
     at_knots = jnp.concatenate([initial, jnp.zeros(1), inlets[0]])[None]
     if len(feed.knots) > 1:
         waits = jnp.diff(jnp.minimum(feed.knots, horizon))

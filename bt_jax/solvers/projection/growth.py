@@ -12,17 +12,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bt_jax.core.feed import Feed
-from bt_jax.core.solution import distance
-from bt_jax.numerics import bicgstab
+from bt_jax.core.solution import SMALLEST_CURVE, distance
+from bt_jax.numerics import Multigrid, bicgstab
 from bt_jax.numerics.dense import inverse
-from bt_jax.numerics.network import Preconditioner
 from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.projection.exponential import Propagator
 from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, unit
 
 _SOLVE_CYCLES = 1000
 _SHIFT = 10.0  # over the time that a solve corrects
-_BASIS_BYTES = 2e9
+_BASIS_BYTES = 2e9  # for each species
+_GOLDEN = 0.6180339887498949  # its multiples fill the unit interval most evenly
 
 
 class Growth(NamedTuple):
@@ -54,7 +54,7 @@ def capacity_for(cells: int) -> int:
 
 def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     """Add pairs until the curve has stopped changing by `tolerance`, or the basis is full."""
-    capacity = capacity_for(problem.stiffness.cells)
+    capacity, species = capacity_for(problem.stiffness.cells), problem.stiffness.species
     multigrid = problem.stiffness.multigrid()
     convection = _convection(problem)
     # Under diffusion each side needs about half the digits. Convection spreads a solve's error
@@ -63,27 +63,33 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     sound = jnp.isfinite(problem.readouts.sum() + times.sum())
 
     def add_pair(state: _State) -> _State:
-        (basis, projected, *_, cycles), sides, history = state
+        (basis, projected, curve, *_, cycles), sides, history = state
         turn = basis.size // 2
-        time = doubtful_moment(turn, feed, times, abs(history[turn - 1] - history[turn - 2]))
+        sizes = jnp.fmax(jnp.sqrt(jnp.mean(curve**2, axis=-1)), SMALLEST_CURVE)
+        change = abs(history[turn - 1] - history[turn - 2]) / sizes[..., None]
+        time = doubtful_moment(turn, feed, times, change.reshape(-1, len(times)).max(axis=0))
+        mix = _mix(turn, feed, sizes, species)
 
         def responses(p: Projected) -> Array:
             size = len(p.mass)
-            return jnp.pad(
-                step_responses(p, sides[:, : size // 2, :size], time),
-                ((0, 0), (0, capacity - size)),
-            )
+            mixed = p._replace(readouts=p.readouts[:2] * (mix @ p.owners))
+            found = step_responses(mixed, sides[:, : size // 2, :size], time)
+            return jnp.pad(found, ((0, 0), (0, len(projected.mass) - size)))
 
         fields = basis.fields(projected.sized(basis.size, responses))
-        pair, spent = _corrections(problem, multigrid, fields, time, accuracy)
+        pair, spent = _corrections(problem, multigrid, mix, fields, time, accuracy)
         basis = basis.extended(pair)
         projected = projected.extended(problem, basis)
-        sides = sides.at[:, turn].set(jax.vmap(_new_direction)(sides, basis.coordinates(pair)))
+        new = basis.coordinates(pair)[:, None] * projected.owners
+        new = jax.vmap(jax.vmap(_new_direction, (None, 0)))(sides, new)
+        sides = lax.dynamic_update_slice_in_dim(sides, new, turn * species, axis=1)
         curve, imbalance = projected.sized(basis.size, lambda p: p.curve(feed, times))
         # Slow convergence hides in small changes, so look further back as the basis grows.
         age = turn - jnp.arange(len(history))
         recent = (age > 0) & (age <= 2 + turn * (1 + 1.5 * convection) / 12)
-        error = 1.5 * jnp.max(jnp.where(recent, distance(curve, history), 0))
+        error = 1.5 * jnp.max(
+            jnp.where(recent, distance(curve, history).reshape(turns, -1).max(axis=1), 0)
+        )
         error = jnp.where(jnp.isnan(error) | (turn < 4), jnp.inf, error)
         growth = Growth(basis, projected, curve, imbalance, error, cycles + spent)
         return _State(growth, sides, history.at[turn].set(curve))
@@ -91,11 +97,25 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
     def unfinished(state: _State) -> Array:
         return sound & (state.growth.error > tolerance) & (state.growth.basis.size < capacity)
 
+    shape = *feed.initial.shape, len(times)
     turns, basis = capacity // 2, Basis.uniform(problem.volume, capacity)
-    unknown = jnp.full_like(times, jnp.nan), jnp.array(jnp.nan), jnp.array(jnp.inf)
+    unknown = jnp.full(shape, jnp.nan), jnp.array(jnp.nan), jnp.array(jnp.inf)
     growth = Growth(basis, Projected.uniform(problem, basis), *unknown, jnp.array(0))
-    start = _State(growth, jnp.zeros((2, turns, capacity)), jnp.zeros((turns, len(times))))
+    sides = jnp.zeros((2, turns * species, capacity * species))
+    start = _State(growth, sides, jnp.zeros((turns, *shape)))
     return lax.while_loop(unfinished, add_pair, start).growth
+
+
+def _mix(turn: Array, feed: Feed, sizes: Array, species: int) -> Array:
+    """(2, species): the feeds whose response a turn corrects, and the curves for its adjoint.
+
+    The weights differ from turn to turn, so that the basis comes to serve each by itself.
+    """
+    if species == 1:
+        return jnp.ones((2, 1))
+    varied = 1.1 + jnp.cos(2 * jnp.pi * _GOLDEN * turn * jnp.arange(1, sizes.size + 1))
+    weights = varied * jnp.stack([abs(jnp.stack(feed.bounds)).max(axis=0), 1 / sizes])
+    return jnp.pad(weights, ((0, 0), (0, species - sizes.size)))
 
 
 def _last_knot(feed: Feed, times: Array) -> Array:
@@ -108,9 +128,9 @@ def _moment(turn: Array, feed: Feed, times: Array) -> Array:
     delays = times - _last_knot(feed, times)
     last = jnp.maximum(times.max(), 1e-12)
     first = jnp.clip(jnp.min(jnp.where(delays > 0, delays, last)), 1e-7 * last, last / 30)
-    time = last * (first / last) ** (0.6180339887498949 * turn % 1)
+    time = last * (first / last) ** (_GOLDEN * turn % 1)
     # A washout starts from the steady state.
-    return jnp.where(turn % 3 == 1, jnp.inf, time) if feed.initial else time
+    return jnp.where(turn % 3 == 1, jnp.inf, time) if feed.steady_before else time
 
 
 def doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Array:
@@ -120,7 +140,7 @@ def doubtful_moment(turn: Array, feed: Feed, times: Array, change: Array) -> Arr
         jnp.searchsorted(share, (0.7548776662 * turn % 1) * share[-1], method="compare_all")
     ]
     # What changes then is the response to the feed's last bend, or to its first.
-    first = jnp.argmax((feed.jumps != 0) | (feed.bends != 0))
+    first = jnp.argmax(jnp.vstack([feed.jumps, feed.bends]).any(axis=0))
     time -= jnp.where(turn % 3 == 0, _last_knot(feed, time), feed.knots[first])
     drawn = (turn > 3) & (turn % 3 != 1) & (time > 0)
     return jnp.where(drawn, time * 0.3 ** (0.5698402910 * turn % 1), _moment(turn, feed, times))
@@ -134,12 +154,17 @@ def _convection(problem: Linear) -> Array:
 
 
 def _corrections(
-    problem: Linear, multigrid: Preconditioner, responses: Array, time: Array, accuracy: Array
+    problem: Linear,
+    multigrid: Multigrid,
+    mix: Array,
+    responses: Array,
+    time: Array,
+    accuracy: Array,
 ) -> tuple[Array, Array]:
     """What the step response at `time` and its adjoint lack, and the V-cycles spent on that."""
     shift = _SHIFT / time * problem.capacity
     matrices = [network.shifted(shift).condensed() for network in problem[:2]]
-    cycle = multigrid.shifted(matrices[0])
+    cycle = multigrid.shifted(matrices[0].local)
     sides = (problem.stiffness, matrices[0], cycle), (problem.transposed, matrices[1], cycle.T)
 
     def correct(side: Array) -> tuple[Array, Array]:
@@ -148,7 +173,8 @@ def _corrections(
             lambda a, b: a if a is b else jnp.where(side, b, a), *sides
         )
         field, rate = stored(responses[2 * side]), responses[2 * side + 1]
-        residual = stored(problem.readouts[side] - problem.capacity * rate - network @ field)
+        load = (mix[side, :, None] * network.by_species(problem.readouts[side])).ravel()
+        residual = stored(load - problem.capacity * rate - network @ field)
         load = matrix.load(network, residual)
         x, report = bicgstab(matrix.__matmul__, cycle, load, accuracy, _SOLVE_CYCLES)
         x = matrix.expanded(network, x, residual)

@@ -15,7 +15,7 @@ from jax import Array, lax
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import LEAST_ERROR, Solution, Status
 from bt_jax.runtime.lanes import lane_by_lane
-from bt_jax.solvers.equations import TIGHTEST, Equations, Solver, overshoots
+from bt_jax.solvers.equations import TIGHTEST, Equations, Solver
 from bt_jax.solvers.projection.growth import grow
 from bt_jax.solvers.projection.subspace import Linear, Projected, combine, reaction_blocks
 
@@ -43,7 +43,8 @@ class Projection(Solver):
         inputs = parameters, feed, spoil * times
         curve, evidence = _project(inputs, lax.stop_gradient((equations, tolerances)))
         evidence = lax.stop_gradient(evidence)
-        status = jnp.where(overshoots(curve, feed, tolerance), Status.OVERSHOOT, Status.OK)
+        rings = equations.bounds(parameters, feed).exceeded(curve, tolerance)
+        status = jnp.where(rings, Status.OVERSHOOT, Status.OK)
         status = jnp.where(evidence["converged"], status, Status.NOT_CONVERGED)
         counts = {"solves": evidence["size"] - 2, "cycles": evidence["cycles"]}
         error = jnp.maximum(evidence["error"], LEAST_ERROR * tolerance)
@@ -52,7 +53,7 @@ class Projection(Solver):
 
 def linear_problem(equations: Equations, parameters: dict[str, Array]) -> Linear:
     """The equations at these parameters."""
-    return Linear.of(equations.operator(parameters), equations.reactions)
+    return Linear.of(equations.operator(parameters), equations.kinetics(parameters, 0.0))
 
 
 @lane_by_lane
@@ -86,8 +87,7 @@ def _project_with_slopes(
     slopes = lax.map(slope, jnp.eye(len(numbers))) if numbers else None
     on_reacting = None
     if len(numbers) < len(varied):
-        by_species = basis.vectors.reshape(len(basis.vectors), problem.stiffness.species, -1)
-        on_reacting = by_species[:, :, equations.reacting]
+        on_reacting = jnp.stack([own[:, equations.reacting] for own in basis.vectors], axis=1)
     return curve, evidence, projected, slopes, on_reacting
 
 
@@ -108,17 +108,18 @@ def _project_jvp(primals: Any, tangents: Any) -> Any:
     if on_reacting is not None:
 
         def blocks_of(fields: dict[str, Array]) -> Array:
-            reactivity = equations.operator(parameters | fields).reactivity
-            return reaction_blocks(equations.reactions, reactivity[:, equations.reacting])
+            values = parameters | fields
+            local = reaction_blocks(equations.operator(values), equations.kinetics(values, 0.0))
+            return local[..., equations.reacting]
 
         moved = {name: field for name, field in changes.items() if field.ndim}
         _, extra = jax.jvp(blocks_of, ({name: parameters[name] for name in moved},), (moved,))
 
         def stiffened(leading: Projected) -> Array:
-            rows = on_reacting[: len(leading.mass)].astype(float)
-            images = (extra * rows[:, None]).sum(axis=2)
-            more = rows.reshape(len(rows), -1) @ images.reshape(len(rows), -1).T
-            return jnp.pad(more, (0, len(on_reacting) - len(rows)))
+            size = len(leading.mass)
+            rows = on_reacting[: size // leading.species].astype(float)
+            more = jnp.einsum("ksn,stn,ltn->kslt", rows, extra, rows).reshape(size, size)
+            return jnp.pad(more, (0, len(projected.mass) - size))
 
         more = projected.sized(evidence["size"], stiffened)
         change = change._replace(stiffness=change.stiffness + more)

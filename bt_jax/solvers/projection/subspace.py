@@ -1,79 +1,104 @@
-"""A growing orthonormal basis of fields, and the linear problem projected on it."""
+"""A growing orthonormal basis of fields, and the linear problem projected on it.
+
+Each species has vectors of its own: on shared ones, the projection of a reaction that makes one
+species from another need not be stable. Coordinates go vector by vector, and species by species.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.chemistry.reactions import Reaction
+from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.core.feed import Feed
-from bt_jax.numerics import Network
+from bt_jax.numerics import Network, blocks
 from bt_jax.numerics.dense import inverse
 from bt_jax.numerics.krylov import norm
 from bt_jax.runtime.fusion import stored
-from bt_jax.solvers.equations import Kinetics, Operator
+from bt_jax.solvers.equations import Operator
 from bt_jax.solvers.projection.exponential import respond
 
 _CHUNK = 4  # vectors read at a time: in float64 they must stay in the processor's cache
 
 
 class Basis(NamedTuple):
-    """The first `size` rows of `vectors`, each of norm 1 or 0. The rest are zero and go unread.
+    """For each species, the first `size` rows of its `vectors`, each of norm 1 or 0.
 
-    They are rounded to float32. That moves the span a little, which later vectors mend, and the
-    projection on it is still taken in float64.
+    The rest are zero and go unread. They are rounded to float32. That moves the span a little,
+    which later vectors mend, and the projection on it is still taken in float64.
     """
 
-    vectors: Array
+    vectors: tuple[Array, ...]
     size: Array
 
     @classmethod
     def uniform(cls, volume: Array, capacity: int) -> "Basis":
         """The first pair: the uniform field, with which a projection conserves mass, and zero."""
-        column = jnp.zeros((capacity, 1), jnp.float32).at[0].set(jnp.count_nonzero(volume) ** -0.5)
-        return cls(column * (volume > 0), jnp.array(2))
+        first = jnp.zeros((capacity, 1), jnp.float32).at[0].set(1)
+        levels = (unit(1.0 * (own > 0)).astype(jnp.float32) for own in volume)
+        return cls(tuple(first * level for level in levels), jnp.array(2))
 
-    def _over_chunks(self, update: Callable[[Array, Array, Array], Array], start: Array) -> Array:
+    @property
+    def capacity(self) -> int:
+        return len(self.vectors[0])
+
+    def _over_chunks(
+        self, vectors: Array, update: Callable[[Array, Array, Array], Array], start: Array
+    ) -> Array:
         def visit(chunk: Array, total: Array) -> Array:
-            rows = lax.dynamic_slice_in_dim(self.vectors, chunk * _CHUNK, _CHUNK)
+            rows = lax.dynamic_slice_in_dim(vectors, chunk * _CHUNK, _CHUNK)
             return update(total, chunk * _CHUNK, rows)
 
         return lax.fori_loop(0, -(-self.size // _CHUNK), visit, start)
 
-    def coordinates(self, fields: Array | Sequence[Array]) -> Array:
-        """(count, capacity): each field's product with each vector."""
+    def products(self, vectors: Array, fields: Array | Sequence[Array]) -> Array:
+        """(count, capacity): one species' fields times its `vectors`."""
         return self._over_chunks(
+            vectors,
             lambda total, at, rows: lax.dynamic_update_slice_in_dim(
                 total, jnp.stack([rows.astype(float) @ field for field in fields]), at, axis=1
             ),
-            jnp.zeros((len(fields), len(self.vectors))),
+            jnp.zeros((len(fields), self.capacity)),
         )
 
-    def fields(self, coordinates: Array) -> Array:
-        """(count, cells): the fields with these coordinates."""
-
+    def _mixed(self, vectors: Array, coordinates: Array) -> Array:
         def add(total: Array, at: Array, rows: Array) -> Array:
             # Unrolled, so that XLA converts the rows as it reads them.
             weights = lax.dynamic_slice_in_dim(coordinates, at, _CHUNK, axis=1).T
             return sum((w[:, None] * row for w, row in zip(weights, rows, strict=True)), total)
 
-        return self._over_chunks(add, jnp.zeros((len(coordinates), self.vectors.shape[1])))
+        return self._over_chunks(vectors, add, jnp.zeros((len(coordinates), vectors.shape[1])))
+
+    def coordinates(self, fields: Array) -> Array:
+        """(count, capacity × species), of fields that hold all species."""
+        parts = jnp.split(fields, len(self.vectors), axis=1)
+        return jnp.stack(list(map(self.products, self.vectors, parts)), -1).reshape(len(fields), -1)
+
+    def fields(self, coordinates: Array) -> Array:
+        """The fields with these coordinates."""
+        species = len(self.vectors)
+        parts = (coordinates[:, k::species] for k in range(species))
+        return jnp.hstack(list(map(self._mixed, self.vectors, parts)))
 
     def extended(self, pair: Array) -> "Basis":
         """With what is new in two more fields."""
 
-        def orthogonalise(again: Array, pair: Array) -> Array:
-            least = jnp.where(again, 1e-3, 1e-10)  # what shrinks twice was only rounding
-            first, second = pair - self.fields(self.coordinates(pair))
-            first = unit(first, least)
-            return jnp.stack([first, unit(second - (first @ second) * first, least)])
+        def extend(vectors: Array, pair: Array) -> Array:
+            def orthogonalise(again: Array, pair: Array) -> Array:
+                least = jnp.where(again, 1e-3, 1e-10)  # what shrinks twice was only rounding
+                first, second = pair - self._mixed(vectors, self.products(vectors, pair))
+                first = unit(first, least)
+                return jnp.stack([first, unit(second - (first @ second) * first, least)])
 
-        pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([unit(field) for field in pair]))
-        rounded = pair.astype(self.vectors.dtype)
-        vectors = lax.dynamic_update_slice_in_dim(self.vectors, rounded, self.size, axis=0)
-        return Basis(vectors, self.size + 2)
+            pair = lax.fori_loop(0, 2, orthogonalise, jnp.stack([unit(field) for field in pair]))
+            rounded = pair.astype(vectors.dtype)
+            return lax.dynamic_update_slice_in_dim(vectors, rounded, self.size, axis=0)
+
+        parts = jnp.split(pair, len(self.vectors), axis=1)
+        return Basis(tuple(map(extend, self.vectors, parts)), self.size + 2)
 
 
 def unit(field: Array, least: Array | float = 1e-10) -> Array:
@@ -88,22 +113,23 @@ class Linear(NamedTuple):
     stiffness: Network
     transposed: Network
     capacity: Array
-    volume: Array
+    volume: Array  # (species, nodes)
     readouts: Array  # the rows are those of `Projected.readouts`
 
     @classmethod
-    def of(cls, operator: Operator, reactions: tuple[Reaction, ...]) -> "Linear":
-        local = reaction_blocks(reactions, operator.reactivity)
+    def of(cls, operator: Operator, kinetics: Kinetics) -> "Linear":
+        local = reaction_blocks(operator, kinetics)
         stiffness = operator.transport.plus(local)
         loss = operator.drain + local.sum(axis=0).ravel()
         readouts = jnp.stack([operator.source, operator.probe, loss, operator.capacity])
-        return cls(stiffness, stiffness.T, operator.capacity, operator.volume, readouts)
+        volume = stiffness.by_species(operator.volume)
+        return cls(stiffness, stiffness.T, operator.capacity, volume, readouts)
 
 
-def reaction_blocks(reactions: tuple[Reaction, ...], reactivity: Array) -> Array:
-    """(species, species, nodes), for rates that are linear and take no parameter."""
-    anywhere = jnp.ones((len(reactions[0].stoichiometry), 1))
-    return Kinetics(reactions, {}, width=0.5).jacobian(anywhere, reactivity)
+def reaction_blocks(operator: Operator, kinetics: Kinetics) -> Array:
+    """(species, species, nodes), for linear rates."""
+    anywhere = jnp.ones_like(operator.transport.by_species(operator.capacity))
+    return kinetics.jacobian(anywhere, operator.reactivity)
 
 
 class Projected(NamedTuple):
@@ -111,7 +137,7 @@ class Projected(NamedTuple):
 
     Attributes:
         readouts: The rows give the source, the curve, the rate of loss and the stored solute.
-        supply: What a unit feed brings in a unit time.
+        supply: What a unit feed of each species brings in a unit time.
     """
 
     mass: Array
@@ -119,14 +145,29 @@ class Projected(NamedTuple):
     readouts: Array
     supply: Array
 
+    @property
+    def species(self) -> int:
+        return self.supply.shape[-1]
+
+    @property
+    def owners(self) -> Array:
+        """(species, coordinates): 1 where a coordinate belongs to a species."""
+        return jnp.tile(jnp.eye(self.species), len(self.mass) // self.species)
+
     @classmethod
     def uniform(cls, problem: Linear, basis: Basis) -> "Projected":
         """The projection on the first pair of a basis."""
-        level = jnp.zeros(len(basis.vectors)).at[0].set(basis.vectors[0].max())
-        sums = problem.readouts.sum(axis=1)
-        square = jnp.outer(level, level)
-        mass, stiffness = sums[3] * square, sums[2] * square  # all that a uniform field loses
-        return cls(mass, stiffness, jnp.outer(sums, level), sums[0])
+        network, first = problem.stiffness, jnp.stack([own[0] for own in basis.vectors])
+        assert network.local is not None
+        first, room = first.astype(float), (0, (basis.capacity - 1) * network.species)
+        readouts = problem.readouts.reshape(len(problem.readouts), *first.shape)
+        read, level = (readouts * first).sum(axis=-1), first.max(axis=1)
+        # Transport takes from a uniform field only what enters through the inlet.
+        stiffness = (first[:, None] * network.local * first).sum(axis=-1) + jnp.diag(
+            level * read[0]
+        )
+        squares = (jnp.pad(each, room) for each in (jnp.diag(level * read[3]), stiffness))
+        return cls(*squares, jnp.pad(read, ((0, 0), room)), readouts[0].sum(axis=1))  # type: ignore[call-arg]
 
     @classmethod
     def of(cls, problem: Linear, basis: Basis) -> "Projected":
@@ -140,19 +181,37 @@ class Projected(NamedTuple):
 
     def extended(self, problem: Linear, basis: Basis) -> "Projected":
         """With the rows and columns of the basis's last two vectors."""
-        at = basis.size - 2
-        pair = [stored(basis.vectors[at + k].astype(float)) for k in range(2)]
-        images = [
-            stored(matrix @ v) for matrix in (problem.stiffness, problem.transposed) for v in pair
-        ]
-        products = basis.coordinates([*images, *(problem.capacity * v for v in pair)])
-        columns, rows, masses = jnp.split(products, 3)
+        at, species = basis.size - 2, range(self.species)
+        by_species, local = problem.stiffness.by_species, problem.stiffness.local
+        assert local is not None
+        pair = [jnp.concatenate([own[at + k] for own in basis.vectors]) for k in range(2)]
+        pair = [stored(v.astype(float)) for v in pair]
+
+        def products(matrix: Network, local: Array, t: int) -> list[Array]:
+            """What each new vector makes of species t."""
+            moved = [by_species(replace(matrix, local=None) @ v)[t] for v in pair]
+            return [
+                stored(local[t, s] * by_species(v)[s] + (own if s == t else 0))
+                for v, own in zip(pair, moved, strict=True)
+                for s in species
+            ]
+
+        sides = (problem.stiffness, local), (problem.transposed, blocks.transposed(local))
+        found = []
+        for t, vectors in enumerate(basis.vectors):
+            images = [image for side in sides for image in products(*side, t)]
+            images += [by_species(problem.capacity * v)[t] for v in pair]
+            found.append(basis.products(vectors, images))
+        every = jnp.stack(found, axis=-1).reshape(len(found[0]), -1)
+        columns, rows, masses = jnp.split(every, [2 * self.species, 4 * self.species])
+        masses, at = (masses[:, None] * self.owners).reshape(rows.shape), at * self.species
 
         def bordered(matrix: Array, rows: Array, columns: Array) -> Array:
             matrix = lax.dynamic_update_slice_in_dim(matrix, rows, at, axis=0)
             return lax.dynamic_update_slice_in_dim(matrix, columns.T, at, axis=1)
 
-        read = jnp.column_stack([problem.readouts @ v for v in pair])
+        parts = jnp.split(problem.readouts, self.species, axis=1)
+        read = jnp.column_stack([parts[s] @ by_species(v)[s] for v in pair for s in species])
         readouts = lax.dynamic_update_slice_in_dim(self.readouts, read, at, axis=1)
         return Projected(
             bordered(self.mass, masses, masses),
@@ -162,7 +221,8 @@ class Projected(NamedTuple):
         )
 
     def leading(self, size: int) -> "Projected":
-        """The projection on the first `size` vectors."""
+        """The projection on each species' first `size` vectors."""
+        size *= self.species
         return Projected(
             self.mass[:size, :size],
             self.stiffness[:size, :size],
@@ -172,7 +232,7 @@ class Projected(NamedTuple):
 
     def sized(self, size: Array, work: Callable[["Projected"], Any]) -> Any:
         """`work` on the least of a few leading blocks that holds `size` vectors."""
-        capacity = len(self.mass)
+        capacity = len(self.mass) // self.species
         sizes = [*(s for s in (40, 104) if s < capacity), capacity]
         branches = [lambda p, s=s: work(p.leading(s)) for s in sizes]
         return lax.switch(jnp.sum(size > jnp.array(sizes)), branches, self)
@@ -185,14 +245,16 @@ class Projected(NamedTuple):
     def curve(self, feed: Feed, times: Array) -> tuple[Array, Array]:
         """The curve, and the mass balance's relative error at the last time."""
         source, probe, loss, storage = self.readouts
-        mass, stiffness = self.regular()
+        mobile = self.owners[: feed.initial.size]
+        source, (mass, stiffness) = (mobile * source).T, self.regular()
         undo_mass = inverse(mass)
-        steady = inverse(stiffness) @ source if feed.initial else 0 * source
+        steady = inverse(stiffness) @ source if feed.steady_before else 0 * source
         states, lost = respond(undo_mass @ stiffness, undo_mass @ source, steady, loss, feed, times)
-        last = times.argmax() + 1
-        given = self.supply * feed.integral(times.max()) + storage @ states[:, 0]
+        last, fed = times.argmax() + 1, self.supply[: len(mobile)] * feed.integral(times.max())
+        given = fed.sum() + storage @ states[:, 0]
         imbalance = given - lost[last] - storage @ states[:, last]
-        return probe @ states[:, 1:], lax.stop_gradient(imbalance / jnp.where(given == 0, 1, given))
+        curve = ((mobile * probe) @ states[:, 1:]).reshape(*feed.initial.shape, -1)
+        return curve, lax.stop_gradient(imbalance / jnp.where(given == 0, 1, given))
 
 
 def combine(weights: Array, terms: Projected) -> Projected:

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE
 from bt_jax.numerics import Stencil
 from bt_jax.runtime.fusion import take
@@ -36,7 +35,7 @@ class Limiter(eqx.Module):
         push: (6, size), the size of each link's negative weight: positive from its upwind cell,
             negative from its downwind cell, and 0 where the link needs no limiting.
         inlet_push: The same for faces that flow back out of the inlet, towards the feed.
-        low, high: The bounds: zero and the extremes of the feed.
+        low, high: The bounds.
         margin: `MARGIN` as a concentration.
     """
 
@@ -49,13 +48,9 @@ class Limiter(eqx.Module):
     needed: Array
 
     @classmethod
-    def of(cls, stencil: Stencil, feed: Feed, passage: Array, share: Array) -> Self:
-        """A `share` of the limiter, for a flow that passes the sample in `passage` seconds."""
-        low, high = feed.bounds
-        high = jnp.maximum(high, SMALLEST_CURVE)
-        # A pulse shorter than the passage spreads to a signal below its own height.
-        dose = feed.initial + abs(feed.integral(feed.knots[-1] + passage)) / passage
-        margin = MARGIN * jnp.clip(dose, SMALLEST_CURVE, high - low)
+    def of(cls, stencil: Stencil, low: Array, high: Array, signal: Array, share: Array) -> Self:
+        """A `share` of the limiter, for one species' `Bounds`."""
+        margin = MARGIN * jnp.clip(signal, SMALLEST_CURVE, high - low)
         grid = stencil.grid
         own = jnp.where(stencil.weights < 0, -stencil.weights, 0)
         # Backflow has a negative weight at any Pe, but diffusion outweighs it until links have too.

@@ -6,7 +6,7 @@ numerical benchmarks within the Julia Differential Equations package", BIT 63 (2
 
 import abc
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import equinox as eqx
@@ -59,6 +59,8 @@ _DENSE = np.array([
 # fmt: on
 _CLOCK = np.linalg.solve(-_C, np.ones(STAGES))  # the stages of t′ = 1 in a unit step
 _QUADRATURE = np.linalg.solve(-_C.T, _DENSE[0])
+_LOBATTO = (1 - np.cos(np.linspace(0, np.pi, 5))) / 2  # where a nonlinear outlet is sampled
+_QUARTIC = np.linalg.inv(np.vander(_LOBATTO))
 
 
 class StageSolver(eqx.Module):
@@ -96,8 +98,13 @@ class System(eqx.Module):
         """The right-hand side."""
 
     @abc.abstractmethod
-    def outlet(self, y: Array) -> Array:
-        """The curve's value for each row of `y`, linear in it."""
+    def outlet(self, y: Array, feed: Array) -> Array:
+        """The value of the curve, or of each curve."""
+
+    @property
+    def linear_outlet(self) -> bool:
+        """Whether `outlet` is linear in `y`, and ignores the feed."""
+        return True
 
     @abc.abstractmethod
     def solver(self, y: Array, feed: Array, shift: Array, floor: Array, care: Array) -> StageSolver:
@@ -108,9 +115,13 @@ class System(eqx.Module):
         """The concentrations on which errors are measured, linear in `y`."""
         return y
 
-    def rms(self, visible: Array) -> Array:
-        """The root mean square over the sample."""
-        return jnp.sqrt(visible @ visible / len(visible))
+    def error(
+        self, before: Array, after: Array, estimate: Array, feed: Array, floor: Array
+    ) -> Array:
+        """The RMS of a step's `estimate` of error, relative in each cell to the state plus floor."""
+        before, after, estimate = map(self.visible, (before, after, estimate))
+        relative = estimate / (jnp.maximum(abs(before), abs(after)) + floor)
+        return jnp.sqrt(relative @ relative / len(relative))
 
     def local_error(self, before: Array, after: Array, error: Array) -> Array:
         """Above 1 if some one unknown errs too much in a step, whatever the RMS."""
@@ -120,11 +131,15 @@ class System(eqx.Module):
         """Above 1 if a step's extremes, with this estimate of error, are too far out of bounds."""
         return jnp.zeros(())
 
-    def flows(self, y: Array, feed: Array) -> Array:
-        """Rates to integrate beside the state, such as the terms of a mass balance."""
-        return jnp.zeros(0)
+    def held(self, y: Array) -> Array:
+        """The amount in the sample."""
+        return self.mass(y).sum()
 
-    def gauges(self, y: Array) -> Array:
+    def balance(self, y: Array, feed: Array) -> tuple[Array, Array]:
+        """`change`, and rates to integrate beside the state, such as a mass balance's terms."""
+        return self.change(y, feed), jnp.zeros(0)
+
+    def gauges(self, y: Array, feed: Array) -> Array:
         """Rates of which a rough integral will do: they are read once a step."""
         return jnp.zeros(0)
 
@@ -152,41 +167,55 @@ class Step(eqx.Module):
         the state, which keeps every linear balance between the two.
         """
         system = self.system
-        _, by_feed = jax.jvp(lambda feed: system.change(self.y, feed), (self.feed,), (1.0,))
+        _, by_feed = jax.jvp(lambda feed: system.change(self.y, feed), (self.feed,), (self.slope,))
 
         def fill(known: tuple[Array, StageSolver], i: Array) -> tuple[Any, Array]:
             stages, solver = known
             y, feed, inertia = self._stage(stages, i)
-            rhs = system.change(y, feed) + inertia + self._rises[i] * by_feed
-            stage, solver = solver.solve_stage(rhs)
-            return (stages.at[i].set(stage), solver), system.flows(y, feed)
+            change, flows = system.balance(y, feed)
+            stage, solver = solver.solve_stage(change + inertia + self._clock[i] * by_feed)
+            return (stages.at[i].set(stage), solver), flows
 
         unknown = jnp.zeros((STAGES, *self.y.shape))
         (stages, solver), flows = lax.scan(fill, (unknown, self._solver()), jnp.arange(STAGES))
-        mean = combine(_QUADRATURE, stages), _QUADRATURE @ self._rises
-        _, along = jax.jvp(system.flows, (self.y, self.feed), mean)
-        rates = jnp.append(_QUADRATURE @ flows + along, system.gauges(stored(self.end(stages))))
+        mean = combine(_QUADRATURE, stages), _QUADRATURE @ self._clock * self.slope
+        _, (_, along) = jax.jvp(system.balance, (self.y, self.feed), mean)
+        gauges = system.gauges(stored(self.end(stages)), self._feed_after(1.0))
+        rates = jnp.append(_QUADRATURE @ flows + along, gauges)
         return stages, self.length * rates, solver.cycles
 
     def end(self, stages: Array) -> Array:
         """The state after the step."""
         return self.y + combine(_DENSE[0], stages)
 
+    def outlet(self, stages: Array, shares: Array) -> Array:
+        """(..., shares): the curve after these shares of the step."""
+        if self.system.linear_outlet:
+            outlet = partial(self.system.outlet, feed=self.feed)
+            changes = jax.vmap(outlet, out_axes=-1)(stages)
+            return outlet(self.y)[..., None] + changes @ interpolation(shares).T
+        states = self.y + interpolation(_LOBATTO) @ stages
+        feeds = jax.vmap(self._feed_after)(_LOBATTO)
+        samples = jax.vmap(self.system.outlet, out_axes=-1)(states, feeds)
+        return samples @ _QUARTIC.T @ jnp.vander(shares, len(_LOBATTO)).T
+
     def error(self, stages: Array) -> Array:
         """The RMS of the estimate, relative in each cell; or more, where one cell is far off."""
         system, end = self.system, self.end(stages)
-        before, after, error = map(system.visible, (self.y, end, stages[-1]))
-        relative = error / (jnp.maximum(abs(before), abs(after)) + self.floor)
+        rms = system.error(self.y, end, stages[-1], self._feed_after(1.0), self.floor)
         hull = [self.y + combine(weights, stages) for weights in _hull()]
         lowest, highest = reduce(jnp.minimum, hull), reduce(jnp.maximum, hull)
         overshoot = system.overshoot(lowest, highest, stages[-1])
         worst = jnp.maximum(overshoot, system.local_error(self.y, end, stages[-1]))
-        return jnp.maximum(system.rms(relative) / self.leniency, worst * system.tolerance)
+        return jnp.maximum(rms / self.leniency, worst * system.tolerance)
 
     @property
-    def _rises(self) -> Array:
-        """The stages of the feed."""
-        return self.slope * self.length * _CLOCK
+    def _clock(self) -> Array:
+        """The stages of the time."""
+        return self.length * _CLOCK
+
+    def _feed_after(self, share: Any) -> Array:
+        return self.feed + share * self.length * self.slope
 
     def _solver(self) -> StageSolver:
         return self.system.solver(
@@ -197,12 +226,13 @@ class Step(eqx.Module):
         """The state, feed and inertia of stage i."""
         a, c = jnp.asarray(_A)[i], jnp.asarray(_C)[i] / self.length
         inertia = stored(self.system.mass(combine(c, stages)))
-        return stored(self.y + combine(a, stages)), self.feed + a @ self._rises, inertia
+        return stored(self.y + combine(a, stages)), self._feed_after(a @ _CLOCK), inertia
 
     def _defect(self, stages: Array, i: Array) -> Array:
         """What stage i's equation leaves over: zero for the stages of `take`."""
         y, feed, inertia = self._stage(stages, i)
-        _, along = jax.jvp(self.system.change, (self.y, self.feed), (stages[i], self._rises[i]))
+        rise = self._clock[i] * self.slope
+        _, along = jax.jvp(self.system.change, (self.y, self.feed), (stages[i], rise))
         return self.system.change(y, feed) + inertia + along
 
 

@@ -1,18 +1,32 @@
 """Solves the stages of one time step on a network, each no more exactly than the step needs."""
 
 import dataclasses
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from bt_jax.numerics import Network, bicgstab, blocks
+from bt_jax.numerics import Multigrid, Network, bicgstab, blocks
 from bt_jax.numerics.krylov import norm
-from bt_jax.numerics.network import Condensed, Preconditioner
+from bt_jax.numerics.network import Condensed
 from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.stepping.rosenbrock import STAGES, StageSolver, combine
 
 _MAX_CYCLES = 200  # beyond this, a shorter step is cheaper
+
+
+class Precision(NamedTuple):
+    """How exactly to solve: to `accuracy` times the (species, nodes) `scale`.
+
+    Attributes:
+        inertia: The part of the matrix's diagonal that a step's length puts there.
+        slope_tolerance: The relative residual of the solves for derivatives.
+    """
+
+    scale: Array
+    inertia: Array
+    accuracy: Array
+    slope_tolerance: Array
 
 
 class MultigridSolver(StageSolver):
@@ -25,7 +39,6 @@ class MultigridSolver(StageSolver):
         negligible: For each cell, a residual that may remain.
         size: How many entries are not padding.
         tolerance: A residual relative to the right-hand side that may remain in any case.
-        slope_tolerance: The relative residual of the solves for derivatives.
         refills: For each species, a field that `matrix` turns into a total of 1 of it alone. The
             right amounts are added to each stage, so that its residual holds no mass.
         directions: What each earlier solve added to its start.
@@ -34,8 +47,8 @@ class MultigridSolver(StageSolver):
 
     network: Network
     matrix: Condensed
-    transport_cycle: Preconditioner
-    cycle: Preconditioner
+    transport_cycle: Multigrid
+    cycle: Multigrid
     negligible: Array
     size: Array
     tolerance: Array
@@ -46,29 +59,21 @@ class MultigridSolver(StageSolver):
     solved: Array
 
     @classmethod
-    def of(
-        cls,
-        network: Network,
-        multigrid: Preconditioner,
-        scale: Array,
-        inertia: Array,
-        accuracy: Array,
-        slope_tolerance: Array,
-    ) -> Self:
-        """For solves that err by `accuracy` times the `scale` of each entry."""
+    def of(cls, network: Network, multigrid: Multigrid, precision: Precision) -> Self:
+        scale, inertia, accuracy, slope_tolerance = precision
         matrix = network.condensed()
-        scale, inertia = (network.split(network.by_species(x))[0] for x in (scale, inertia))
+        scale, inertia = (x[: network.mobile, : network.cells] for x in (scale, inertia))
         # With the signs of the sinks, no totals cancel.
         trials = blocks.diagonal(scale * jnp.sign(jnp.diagonal(matrix.local).T))
-        trials = stored(trials.reshape(network.species, -1))
-        totals = jnp.stack([network.by_species(matrix @ trial).sum(axis=1) for trial in trials])
+        trials = stored(trials.reshape(network.mobile, -1))
+        totals = jnp.stack([(matrix @ trial).reshape(scale.shape).sum(1) for trial in trials])
         empty, none = jnp.zeros((STAGES, scale.size)), jnp.array(0)
         return cls(
             cycles=none,
             network=network,
             matrix=matrix,
             transport_cycle=multigrid,
-            cycle=multigrid.shifted(matrix),
+            cycle=multigrid.shifted(matrix.local),
             negligible=jnp.where(inertia > 0, accuracy * inertia * scale, 1).ravel(),
             size=jnp.count_nonzero(inertia),
             tolerance=0.1 * accuracy,
@@ -107,7 +112,7 @@ class MultigridSolver(StageSolver):
             solved=self.solved + 1,
             cycles=self.cycles + report.cycles,
         )
-        by_species = map(self.network.by_species, (residual, self.negligible))
+        by_species = (x.reshape(len(self.refills), -1) for x in (residual, self.negligible))
         missing = combine(list(map(jnp.dot, *by_species)), self.refills)
         stage = stored(combine(mix, updated.directions) + direction) + missing
         stage = self.matrix.expanded(self.network, stage, whole)

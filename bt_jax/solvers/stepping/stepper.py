@@ -29,12 +29,12 @@ class March(NamedTuple):
     """How far a march has come, and in the end its result.
 
     Attributes:
-        curve: The outlet at each time.
-        held: The sum of `mass(y)` at time 0.
+        curve: The outlet at each time; (curves, times) if there are several.
+        held: The amount in the sample at time 0.
         flows: The system's flows and gauges, integrated up to `time`.
         proposal: The length to try next.
         ideal: The length that the last step should have had.
-        expected: The curve's RMS is taken to be about this or more. If not, the march restarts.
+        expected: Each curve's RMS is taken to be about this or more. If not, the march restarts.
     """
 
     time: Array
@@ -83,21 +83,21 @@ def march(
     Steps end on the feed's knots, each of which is allowed a few steps beyond `max_steps`.
     """
     start, status = clean, jnp.array(int(Status.OK))
-    if feed.initial:
-        before = Feed(jnp.zeros(1), jnp.full(1, feed.initial), jnp.zeros(1))
-        steady, _ = march(system, clean, before, jnp.full(1, _FOREVER), max_steps)
+    if feed.steady_before:
+        steady, _ = march(system, clean, feed.held(feed.initial), jnp.full(1, _FOREVER), max_steps)
         start, status = steady.y, steady.status
     instants = jnp.zeros(0) if instants is None else instants
+    outlet = system.outlet(start, feed.initial)
     begin = March(
         time=jnp.zeros(()),
         piece=jnp.array(0),
-        held=lax.stop_gradient(system.mass(start).sum()),
+        held=lax.stop_gradient(system.held(start)),
         y=start,
         proposal=lax.stop_gradient(system.time_scale),
         ideal=jnp.full((), jnp.inf, float),
-        expected=lax.stop_gradient(_expected(feed, times)),
-        curve=jnp.full(times.shape, system.outlet(start)),
-        flows=_no_flows(system, start),
+        expected=jnp.full(outlet.shape, lax.stop_gradient(_expected(feed, times))),
+        curve=outlet[..., None] * jnp.ones(times.shape),
+        flows=_no_flows(system, start, feed.initial),
         status=status,
         counts={name: jnp.array(0) for name in ("steps", "rejected", "cycles")},
     )
@@ -111,14 +111,14 @@ def march(
     return end._replace(status=jnp.where(unfinished, Status.TOO_MANY_STEPS, end.status)), states
 
 
-def _no_flows(system: System, y: Array) -> Array:
-    shape = jax.eval_shape(lambda: jnp.append(system.flows(y, jnp.zeros(())), system.gauges(y)))
+def _no_flows(system: System, y: Array, feed: Array) -> Array:
+    shape = jax.eval_shape(lambda: jnp.append(system.balance(y, feed)[1], system.gauges(y, feed)))
     return jnp.zeros_like(shape)
 
 
 def _expected(feed: Feed, times: Array) -> Array:
     """A size that most curves exceed. It excuses errors in the far tail of a coming front."""
-    mean = feed.initial + abs(feed.integral(times.max())) / (times.max() + 1e-300)
+    mean = (feed.initial + abs(feed.integral(times.max())) / (times.max() + 1e-300)).max()
     return jnp.where(times.max() > 0, jnp.maximum(_LIKELY * mean, SMALLEST_CURVE), SMALLEST_CURVE)
 
 
@@ -131,7 +131,9 @@ class _Course(tape.Loop):
     instants: Array
 
     def done(self, now: March) -> Array:
-        return (now.time >= self.times.max()) & (_SLACK * self._known(now) >= now.expected)
+        absent = ~now.curve.any(axis=-1) & (now.curve.ndim > 1)  # a species that nothing makes
+        as_expected = absent | (_SLACK * self._known(now) >= now.expected)
+        return (now.time >= self.times.max()) & as_expected.all()
 
     def running(self, now: March) -> Array:
         return (now.status == Status.OK) & ~self.done(now) & (now.counts["steps"] < self.budget)
@@ -143,7 +145,7 @@ class _Course(tape.Loop):
         # A long step damps the transient that a bend of the feed starts, and its end is right. Its
         # interpolant is not, so the first step stops short of the first output.
         wait = lax.stop_gradient(self._next_output(now) - now.time)
-        bent = (now.time == self.feed.knots[now.piece]) & (self.feed.bends[now.piece] != 0)
+        bent = (now.time == self.feed.knots[now.piece]) & self.feed.bends[..., now.piece].any()
         cut = jnp.minimum(proposal, jnp.maximum(wait, self.begin.proposal))
         return _search(longest, jnp.where(bent & (wait < longest.length), cut, proposal), running)
 
@@ -156,16 +158,17 @@ class _Course(tape.Loop):
         step = replace(longest, length=length)
         stages = jnp.where(accepted, differentiable(step, jnp.where(accepted, found.stages, 0)), 0)
 
-        def updated(old: Array, at: Array, y: Array, stages: Array) -> Array:
-            new = y + interpolation(jnp.clip((at - now.time) / length, 0, 2)) @ stages
-            ahead = accepted & (at > now.time)
-            return jnp.where(ahead[:, None] if y.ndim else ahead, new, old)
+        def shares(at: Array) -> Array:
+            return jnp.clip((at - now.time) / length, 0, 2)
 
+        outlet = step.outlet(stages, shares(self.times))
+        fields = now.y + interpolation(shares(self.instants)) @ stages
         piece = now.piece + on_knot
         # Lengths that have been growing will go on growing.
         smooth = (found.attempts == 1) & ~on_knot & jnp.isfinite(now.ideal)
         trend = jnp.where(smooth, jnp.clip(found.proposal / now.ideal, 0.7, 1.6) ** 0.5, 1)
-        after_jump = system.time_scale / jnp.where(on_knot, self.feed.jumps[piece], 0) ** 2
+        jump = abs(self.feed.jumps[..., piece]).max()
+        after_jump = system.time_scale / jnp.where(on_knot, jump, 0) ** 2
         failure = jnp.where(jnp.isfinite(found.error), Status.NOT_CONVERGED, Status.NOT_FINITE)
         work = {"steps": accepted, "rejected": found.attempts - accepted, "cycles": found.cycles}
         after = now._replace(
@@ -174,17 +177,17 @@ class _Course(tape.Loop):
             y=step.end(stages),
             proposal=lax.stop_gradient(jnp.minimum(found.proposal * trend, after_jump)),
             ideal=jnp.where(on_knot, jnp.inf, found.proposal),
-            curve=updated(now.curve, self.times, system.outlet(now.y), system.outlet(stages)),
+            curve=jnp.where(accepted & (self.times > now.time), outlet, now.curve),
             flows=now.flows + jnp.where(accepted, found.flows, 0),
             status=jnp.where(running & ~accepted, failure, now.status),
             counts={name: count + work[name] for name, count in now.counts.items()},
         )
-        return after, updated(states, self.instants, now.y, stages)
+        return after, jnp.where((accepted & (self.instants > now.time))[:, None], fields, states)
 
     def _known(self, now: March) -> Array:
         """The bound from below that the outputs so far put on the curve's RMS."""
         curve = jnp.where(self.times > now.time, 0, lax.stop_gradient(now.curve))
-        return jnp.maximum(jnp.sqrt(jnp.mean(curve**2)), SMALLEST_CURVE)
+        return jnp.maximum(jnp.sqrt(jnp.mean(curve**2, axis=-1)), SMALLEST_CURVE)
 
     def _restarted(self, now: March) -> March:
         """Back at time 0, if the curve has turned out smaller than expected."""
@@ -202,7 +205,7 @@ class _Course(tape.Loop):
     def _to_next_knot(self, now: March) -> Step:
         """The longest step that may come next."""
         feed = self.feed
-        since, slope = now.time - feed.knots[now.piece], feed.slopes[now.piece]
+        since, slope = now.time - feed.knots[now.piece], feed.slopes[..., now.piece]
         # What goes wrong long before the next output is partly smoothed away by then.
         wait = self._next_output(now) - feed.knots[now.piece]
         earliness = wait / (since + now.proposal)
@@ -211,7 +214,7 @@ class _Course(tape.Loop):
             self.system,
             now.y,
             length=self._next_knot(now) - now.time,
-            feed=feed.values[now.piece] + slope * since,
+            feed=feed.values[..., now.piece] + slope * since,
             slope=slope,
             floor=lax.stop_gradient(jnp.maximum(self._known(now), now.expected)),
             leniency=lax.stop_gradient(jnp.maximum(leniency, 1)),
@@ -241,7 +244,7 @@ def _search(longest: Step, proposal: Array, running: Array) -> _Attempt:
     def rejected(last: _Attempt) -> Array:
         return running & ~(last.error <= system.tolerance) & (last.attempts < _ATTEMPTS)
 
-    stages, flows = jnp.zeros((STAGES, *y.shape)), _no_flows(system, y)
+    stages, flows = jnp.zeros((STAGES, *y.shape)), _no_flows(system, y, longest.feed)
     error, none = jnp.full((), jnp.inf, float), jnp.array(0)
     first = _Attempt(proposal, jnp.array(False), stages, flows, error, proposal, none, none)
     return lax.while_loop(rejected, attempt, first)

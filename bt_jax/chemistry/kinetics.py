@@ -1,0 +1,56 @@
+"""All reactions together: what they consume, and its derivatives."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bt_jax.chemistry.rates import RateLaw
+from bt_jax.core.parameters import Parameters
+from bt_jax.runtime.fusion import stored
+
+
+class Kinetics(eqx.Module):
+    """Reactions at given parameters, each a number or one for each node.
+
+    Concentrations are (species, nodes), in units of `scales`. Within `width` of zero, rates follow
+    their secants.
+    """
+
+    reactions: tuple[RateLaw, ...]
+    parameters: Parameters
+    width: Array | float
+    scales: Array | None = None
+
+    def rates(self, c: Array) -> Array:
+        """(reactions, nodes)."""
+        rates = [stored(law(c, *self._setting(c))) for law in self.reactions]
+        return jnp.stack(rates) if rates else c[:0]
+
+    def apparent_constants(self, c: Array) -> Array:
+        """(reactions, nodes): each rate over its scarcest reactant's concentration."""
+        constants = [law.apparent_constant(c, *self._setting(c)) for law in self.reactions]
+        return jnp.stack(constants) if constants else c[:0]
+
+    def consumed(self, rates: Array) -> Array:
+        """(species, ...): what (reactions, ...) rates take of each species."""
+        scales, rows = [1.0] if self.scales is None else self.scales, []
+        for k, scale in enumerate(scales):
+            made = [law.stoichiometry[k] for law in self.reactions]
+            terms = (-count * rate for count, rate in zip(made, rates, strict=True) if count)
+            rows.append(sum(terms, jnp.zeros(rates.shape[1:])) * (1 / scale))
+        return jnp.stack(rows)
+
+    def slopes(self, c: Array) -> Array:
+        """(reactions, species, nodes): the derivatives of the rates."""
+        directions = jnp.eye(len(c))[:, :, None] * jnp.ones_like(c)
+        return jnp.stack([jax.jvp(self.rates, (c,), (each,))[1] for each in directions], axis=1)
+
+    def jacobian(self, c: Array, reactivity: Array) -> Array:
+        """(species, species, nodes): the derivatives of what is consumed."""
+        return self.consumed(reactivity[:, None] * self.slopes(c))
+
+    def _setting(self, c: Array) -> tuple[Any, Parameters, Array | float]:
+        return len(c) * [1.0] if self.scales is None else self.scales, self.parameters, self.width

@@ -1,0 +1,248 @@
+"""Transport, reactions and sorption as one system for the time-stepper."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bt_jax.chemistry.kinetics import Kinetics
+from bt_jax.chemistry.rates import NOTHING
+from bt_jax.chemistry.sorption import Sorption
+from bt_jax.core.feed import Feed
+from bt_jax.core.parameters import Parameters
+from bt_jax.core.solution import SMALLEST_CURVE
+from bt_jax.numerics import blocks
+from bt_jax.runtime.fusion import stored
+from bt_jax.solvers.equations import Bounds, Equations, Operator
+from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
+from bt_jax.solvers.stepping.stage_solver import Precision
+from bt_jax.solvers.stepping.transport import Transport
+
+_ALGEBRA = 0.015
+"""The share of a step's error left to its solves, whose errors later stages amplify."""
+
+_UNDAMPED = 0.4
+"""The share of a step's allowance left where strong convection carries errors to the outlet."""
+
+_LOCAL_ERROR, _LOCAL_FLOOR = 2e-3, 3e-3
+"""Under differentiation, each unknown's error in a step, relative to itself plus the floor. One
+that ignites hardly moves the RMS, but can ruin a derivative. These keep that within 1 %."""
+
+
+class Instant(NamedTuple):
+    """The equations at one set of parameters."""
+
+    operator: Operator
+    kinetics: Kinetics
+    sorption: Sorption | None
+    transport: Transport
+
+    @classmethod
+    def of(cls, equations: Equations, values: Parameters, bounds: Bounds, width: Array) -> Self:
+        operator, kinetics = equations.operator(values), equations.kinetics(values, width)
+        transport = Transport.of(operator.transport, bounds, equations.limiting(values))
+        return cls(operator, kinetics, equations.sorption(operator, kinetics), transport)
+
+    def dissolved(self, y: Array) -> Array:
+        """(species, nodes) concentrations, from the state."""
+        total = self.operator.transport.by_species(stored(y))
+        return total if self.sorption is None else self.sorption.dissolved(total)
+
+
+class ReactiveSystem(System):
+    """Its state is each species' total concentration at each node.
+
+    Attributes:
+        now: The equations at time 0.
+        programmed: What gives them at other times, if they change.
+        typical: The state at concentrations of 1.
+        watchful: 1 while a derivative is being taken, and else 0.
+        shape: That of the outlet.
+    """
+
+    now: Instant
+    programmed: tuple[Equations, Parameters] | None
+    bounds: Bounds
+    typical: Array
+    watchful: Array
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(
+        cls, equations: Equations, values: Parameters, feed: Feed, allowed: Array, watchful: Array
+    ) -> Self:
+        """For steps that may err by `allowed`."""
+        bounds = equations.bounds(values, feed)
+        now = Instant.of(equations, values, bounds, SMALLEST_CURVE * allowed)
+        typical = jnp.ones((1, 1))
+        if now.sorption is not None:
+            typical = now.sorption.total(
+                now.operator.transport.by_species(1 + 0 * now.operator.volume)
+            )
+        return cls(
+            allowed * jnp.where(now.transport.convective, _UNDAMPED, 1),
+            now,
+            (equations, values) if equations.programmes else None,
+            bounds,
+            lax.stop_gradient(typical),
+            watchful,
+            bounds.low.shape[: feed.initial.ndim],
+        )
+
+    def state(self, c: Array) -> Array:
+        """The state at these concentrations."""
+        level = c * (self._by_species(self.now.operator.capacity) > 0)
+        if self.now.sorption is not None:
+            level = jnp.where(
+                level > 0, self.now.sorption.total(jnp.maximum(level, NOTHING)), level
+            )
+        return level.ravel()
+
+    def dissolved(self, y: Array, feed: Array) -> Array:
+        """(species, nodes) concentrations."""
+        return self._under(feed).dissolved(y)
+
+    @property
+    def time_scale(self) -> Array:
+        return self.now.transport.time_scale(self._by_species(self.now.operator.capacity))
+
+    def mass(self, y: Array) -> Array:
+        return self.now.operator.capacity * y
+
+    def held(self, y: Array) -> Array:
+        return self._dots(self.now.operator.capacity, y)
+
+    def change(self, y: Array, feed: Array) -> Array:
+        return self.balance(y, feed)[0]
+
+    def balance(self, y: Array, feed: Array) -> tuple[Array, Array]:
+        """The flows are, for each species, what the feed brings, what leaves and what reacts."""
+        operator, kinetics, _, transport = now = self._under(feed)
+        c, fed = now.dissolved(y), self._fed(feed)
+        source = self._by_species(operator.source)
+        levels = jnp.pad(fed, (0, len(c) - len(fed)))
+        moved, refused = transport.outflow(c, fed)
+        rates = kinetics.rates(c)
+        change = source * levels[:, None] - moved - kinetics.consumed(operator.reactivity * rates)
+        extents = jnp.array(list(map(jnp.dot, operator.reactivity, rates)))
+        left = self._dots(operator.drain, c) + refused
+        flows = source.sum(axis=1) * levels, left, kinetics.consumed(extents)
+        return change.ravel(), jnp.concatenate(flows)
+
+    def gauges(self, y: Array, feed: Array) -> Array:
+        """`Transport.sharpness`, and all that reacts."""
+        operator, kinetics, _, transport = now = self._under(feed)
+        if all(law.linear for law in kinetics.reactions):
+            return jnp.zeros(2)
+        c = now.dissolved(y)
+        reacted = abs(operator.reactivity * kinetics.rates(c))
+        return jnp.stack(
+            [transport.sharpness(reacted, kinetics.apparent_constants(c)), reacted.sum()]
+        )
+
+    def audit(self, held: Array, y: Array, flows: Array) -> tuple[Array, Array]:
+        """A `Solution`'s mass balance error and front sharpness, from a march's end."""
+        (entered, left, consumed), (sharpness, reacted) = flows[:-2].reshape(3, -1), flows[-2:]
+        imbalance = held + entered - left - consumed - self.held(y)
+        supplied = (held + entered + jnp.maximum(-consumed, 0)).sum()
+        worst = imbalance[abs(imbalance).argmax()] / jnp.where(supplied == 0, 1, supplied)
+        return worst, jnp.sqrt(sharpness / jnp.where(reacted == 0, 1, reacted))
+
+    @property
+    def linear_outlet(self) -> bool:
+        return self.now.sorption is None and self.programmed is None
+
+    def outlet(self, y: Array, feed: Array) -> Array:
+        operator, _, sorption, _ = self._under(feed)
+        c, probe = self._by_species(y), self._by_species(operator.probe)
+        if sorption is not None:
+            assert operator.probed is not None
+            probe = probe[:, operator.probed]
+            c = sorption.at(operator.probed).dissolved(c[:, operator.probed])
+        return self._dots(probe, c)[: len(self.bounds.low)].reshape(self.shape)
+
+    def error(
+        self, before: Array, after: Array, estimate: Array, feed: Array, floor: Array
+    ) -> Array:
+        """That of the worst species. A saturated sorbent makes much of an error in the total."""
+        floors, now = self._floors(floor), self._under(feed)
+        relative = self._relative(before, after, estimate, floors)
+        if now.sorption is not None:
+            c, error = jax.jvp(now.dissolved, (after,), (estimate,))
+            relative = jnp.maximum(relative, abs(error) / (abs(c) + floors))
+        volume = self._by_species(now.operator.volume)
+        return jnp.sqrt((self._dots(volume, relative**2) / (volume.sum(axis=1) + NOTHING)).max())
+
+    def local_error(self, before: Array, after: Array, error: Array) -> Array:
+        return (
+            self.watchful * self._relative(before, after, error, _LOCAL_FLOOR).max() / _LOCAL_ERROR
+        )
+
+    def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:
+        extremes = (self._by_species(x) / self.typical for x in (lowest, highest, error))
+        return self.now.transport.overshoot(*extremes)
+
+    def solver(self, y: Array, feed: Array, shift: Array, floor: Array, care: Array) -> StageSolver:
+        operator, kinetics, sorption, transport = now = self._under(feed)
+        inertia, floors = shift * self._by_species(operator.capacity), self._floors(floor)
+        c, along = jax.linearize(now.dissolved, y)
+        local, scale = blocks.diagonal(inertia), abs(c) + floors
+        if sorption is not None:  # solve for concentrations, which transport sees
+            directions = jnp.eye(len(c))[:, :, None] * jnp.ones_like(c)
+            storage = blocks.inverse(
+                jnp.stack([along(each.ravel()) for each in directions], axis=1)
+            )
+            local, own = inertia[:, None] * stored(storage), jnp.diagonal(storage).T
+            scale = jnp.minimum(scale, (abs(self._by_species(y)) + floors * self.typical) / own)
+            inertia *= own
+        slope_tolerance = 5 * self.tolerance * jnp.minimum(floor.min(), 0.02)
+        precision = Precision(scale, inertia, _ALGEBRA * self.tolerance / care, slope_tolerance)
+        local += kinetics.jacobian(c, operator.reactivity)
+        solver = transport.solver(c, self._fed(feed), local, precision)
+        return solver if sorption is None else _InTotals(solver.cycles, solver, storage)
+
+    def _under(self, feed: Array) -> Instant:
+        if self.programmed is None:
+            return self.now
+        equations, values = self.programmed
+        return Instant.of(
+            equations, equations.under(values, feed), self.bounds, self.now.kinetics.width
+        )  # type: ignore[arg-type]
+
+    def _fed(self, feed: Array) -> Array:
+        return jnp.atleast_1d(feed)[: len(self.bounds.low)]
+
+    def _floors(self, floor: Array) -> Array:
+        """(species, 1). Those that have no curve take the lowest."""
+        immobile = self.now.operator.transport.immobile
+        return jnp.pad(jnp.atleast_1d(floor), (0, immobile), "minimum")[:, None]
+
+    def _relative(self, before: Array, after: Array, error: Array, floors: Array | float) -> Array:
+        size = self._by_species(jnp.maximum(abs(before), abs(after)))
+        return abs(self._by_species(error)) / (size + floors * self.typical)
+
+    def _by_species(self, x: Array) -> Array:
+        return self.now.operator.transport.by_species(x)
+
+    def _dots(self, left: Array, right: Array) -> Array:
+        return jnp.stack(list(map(jnp.dot, self._by_species(left), self._by_species(right))))
+
+
+class _InTotals(StageSolver):
+    """Turns another solver's changes of concentration into changes of the total."""
+
+    inner: StageSolver
+    storage: Array
+
+    def solve(self, rhs: Array) -> Array:
+        return self._total(self.inner.solve(rhs))
+
+    def solve_stage(self, rhs: Array) -> tuple[Array, Self]:
+        stage, inner = self.inner.solve_stage(rhs)
+        return self._total(stage), replace(self, cycles=inner.cycles, inner=inner)
+
+    def _total(self, change: Array) -> Array:
+        return blocks.apply(self.storage, stored(change).reshape(len(self.storage), -1)).ravel()
