@@ -4,6 +4,7 @@ Solvers march the total. That conserves mass exactly, and an isotherm that is in
 zero, as Freundlich's is, becomes a function that is flat there.
 """
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -14,12 +15,14 @@ from jax import Array, lax
 
 from bt_jax.chemistry.rates import Rate
 from bt_jax.core.parameters import Parameters
-from bt_jax.numerics import blocks
 from bt_jax.runtime.fusion import stored
 
+Rows = list[Array]
+"""One array for each species. XLA vectorises no loop that stacks them."""
+
 _ITERATIONS = 60  # a nearly rectangular isotherm takes 20
-_CONVERGED = 1e-7  # of a step in the logarithm: the error after it is its square
 _LONGEST_STEP = 30.0
+_NEAR = 0.01  # within this, two terms of a series keep the convergence quadratic
 _LEAST_DISSOLVED = 1e-14  # of the total, which keeps the slopes within a float32 cycle's range
 
 
@@ -47,58 +50,79 @@ class Sorption(eqx.Module):
     def sorbing(self) -> list[int]:
         return sorted({species for species, _ in self.isotherms})
 
-    def total(self, c: Array) -> Array:
+    def total(self, c: Rows) -> Rows:
         """For positive concentrations."""
-        rows, own = list(c), self.scales[:, None] * c
+        rows, own = list(c), [scale * row for scale, row in zip(self.scales, c, strict=True)]
         for (species, loading), factor in zip(self.isotherms, self.sorbent, strict=True):
             rows[species] += factor * loading(*own, self.parameters) * (1 / self.scales[species])
-        return jnp.stack(rows)
+        return rows
 
     def dissolved(self, total: Array) -> Array:
         """The inverse of `total`, for either sign; NaN where there is none."""
-        positive = jnp.maximum(abs(total), self.width)
-        share = _inverted(self, positive) / positive
-        rows = dict(zip(self.sorbing, jnp.maximum(share[np.array(self.sorbing)], _LEAST_DISSOLVED)))  # noqa: B905
-        return stored(jnp.stack([own * rows.get(k, 1.0) for k, own in enumerate(total)]))
+        positive = [jnp.maximum(abs(row), self.width) for row in total]
+        c, rows = _inverted(self, positive), list(total)
+        for k in self.sorbing:
+            rows[k] = stored(rows[k] * jnp.maximum(c[k] / positive[k], _LEAST_DISSOLVED))
+        return stored(jnp.stack(rows))
 
-    def newton(self, c: Array) -> tuple[Array, Array]:
-        """The sorbing species' totals, and the inverse of their derivatives in their own ln c."""
-        rows, each = np.array(self.sorbing), np.eye(len(c))[:, :, None]
-        total, along = jax.linearize(self.total, c)
-        slopes = jnp.stack([along(each[k] * c)[rows] for k in rows], axis=1)
-        return total[rows], blocks.inverse(slopes)
+    def relative_changes(self, c: Rows, changes: Rows) -> Rows:
+        """The changes of the sorbing species' ln c that give these `changes` of their totals."""
+        _, along = jax.linearize(self.total, c)
+        columns = [along([row * (j == k) for j, row in enumerate(c)]) for k in self.sorbing]
+        rows = [
+            [*(own[k] for own in columns), x] for k, x in zip(self.sorbing, changes, strict=True)
+        ]
+        for k in range(len(rows)):  # Gauss-Jordan
+            unit = [entry * (1 / rows[k][k]) for entry in rows[k]]
+            rows = [[a - row[k] * b for a, b in zip(row, unit, strict=True)] for row in rows]
+            rows[k] = unit
+        return [row[-1] for row in rows]
 
-    def with_rows(self, whole: Array, rows: Array) -> Array:
+    def with_sorbing(self, whole: Rows, rows: Rows) -> Rows:
         """`whole`, with other `rows` for the sorbing species."""
         new = dict(zip(self.sorbing, rows, strict=True))
-        return jnp.stack([new.get(k, own) for k, own in enumerate(whole)])
+        return [new.get(k, own) for k, own in enumerate(whole)]
 
 
 @eqx.filter_custom_jvp
-def _inverted(sorption: Sorption, total: Array) -> Array:
+def _inverted(sorption: Sorption, total: Rows) -> Rows:
     """Newton's method on logarithms, in which a power law is a straight line."""
-    wanted = total[np.array(sorption.sorbing)]
+    wanted = [total[k] for k in sorption.sorbing]
+    small = jnp.sqrt(sorption.width)  # the error after such a step is its square
 
-    def improved(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        c, _, count = state
-        found, inverse = sorption.newton(sorption.with_rows(total, c))
-        step = stored(blocks.apply(inverse, stored(found * jnp.log(wanted / found))))
-        c = jnp.minimum(c * jnp.exp(jnp.clip(step, -_LONGEST_STEP, _LONGEST_STEP)), wanted)
-        return c, abs(step).max(), count + 1
+    def improved(state: tuple[Rows, Array, Array]) -> tuple[Rows, Array, Array]:
+        c = sorption.with_sorbing(total, state[0])
+        found = [sorption.total(c)[k] for k in sorption.sorbing]
+        lacking = [stored(x * _log(goal / x)) for x, goal in zip(found, wanted, strict=True)]
+        steps = list(map(stored, sorption.relative_changes(c, lacking)))
+        each = zip(state[0], steps, wanted, strict=True)
+        rows = [jnp.minimum(row * _exp(step), goal) for row, step, goal in each]
+        return rows, functools.reduce(jnp.maximum, map(abs, steps)).max(), state[2] + 1
 
     start = wanted, jnp.array(np.inf), jnp.array(0)
-    c, step, _ = lax.while_loop(
-        lambda s: (s[1] > _CONVERGED) & (s[2] < _ITERATIONS), improved, start
-    )
-    return sorption.with_rows(total, c * jnp.where(step <= _CONVERGED, 1.0, jnp.nan))
+    c, step, _ = lax.while_loop(lambda s: (s[1] > small) & (s[2] < _ITERATIONS), improved, start)
+    return sorption.with_sorbing(total, [row * jnp.where(step <= small, 1, np.nan) for row in c])
+
+
+def _log(x: Array) -> Array:
+    """As exact as Newton's method needs. In float32 it is several times faster."""
+    far = jnp.log(jnp.clip(x, *np.exp([-_LONGEST_STEP, _LONGEST_STEP])).astype(jnp.float32))
+    return jnp.where(abs(x - 1) < _NEAR, (x - 1) * (3 - x) / 2, far)
+
+
+def _exp(x: Array) -> Array:
+    far = jnp.exp(jnp.clip(x, -_LONGEST_STEP, _LONGEST_STEP).astype(jnp.float32))
+    return jnp.where(abs(x) < _NEAR, 1 + x + x**2 / 2, far)
 
 
 @_inverted.def_jvp
-def _inverted_jvp(primals: tuple[Sorption, Array], tangents: Any) -> tuple[Array, Array]:
-    (sorption, total), (other, change) = primals, tangents
-    c, rows = _inverted(sorption, total), np.array(sorption.sorbing)
-    change = jnp.zeros_like(total) if change is None else change
-    passive = sorption.with_rows(change, jnp.zeros_like(c[rows]))
+def _inverted_jvp(primals: tuple[Sorption, Rows], tangents: Any) -> tuple[Rows, Rows]:
+    (sorption, total), other = primals, tangents[0]
+    c, sorbing = _inverted(sorption, total), sorption.sorbing
+    change = [jnp.zeros_like(total[0]) if row is None else row for row in tangents[1]]
+    passive = sorption.with_sorbing(change, [jnp.zeros_like(c[k]) for k in sorbing])
     _, drift = eqx.filter_jvp(Sorption.total, (sorption, c), (other, passive))
-    own = c[rows] * blocks.apply(sorption.newton(c)[1], (change - drift)[rows])
-    return c, sorption.with_rows(change, own)
+    shares = sorption.relative_changes(c, [change[k] - drift[k] for k in sorbing])
+    return c, sorption.with_sorbing(
+        change, [c[k] * x for k, x in zip(sorbing, shares, strict=True)]
+    )

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,22 +19,26 @@ from bt_jax.core.feed import Feed
 from bt_jax.core.formulas import Formulas
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import POSITIVE, Limits, Parameters, limits_of, require_x64
-from bt_jax.core.solution import LEAST_ERROR, Solution, Status, distance, raise_on_failure
+from bt_jax.core.solution import (
+    Solution,
+    Status,
+    raise_on_failure,
+)
 from bt_jax.runtime.compiling import is_outermost, is_traced
 from bt_jax.runtime.threads import width_for
 from bt_jax.solvers.equations import TIGHTEST, require_tolerance
-from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport.elements import ColumnMixture
+from bt_jax.transport.refinement import LOOSEST_STEP, Setting, refined
 
 LIMITS = {"velocity": POSITIVE, "dispersion": POSITIVE, "activity": Limits()}
 
-ROOMS = 32, 128, 512, 2048, 8192
-"""The most elements of each compiled program. Padding costs time, and each program a compilation."""
+ROOMS = tuple(2**k for k in range(5, 14))
+"""The most elements of each compiled program. Padding costs as much time as elements do."""
 
 _FEWEST = 8
-_IN_TIME = 1 / 3  # of the tolerance, for the time steps
-_STEPS, _STEPS_AN_ELEMENT = 4096, 16  # a shock takes a few steps to cross an element
-_SHOCK_PECLET = 16  # of an element that resolves a shock
+_IN_TIME = 4.0  # times the tolerance: what a step may err by on the first grid
+_SHOCK_PECLET = 10  # of an element that resolves a shock
+_SHOCK_ERROR = 3.0  # one that is not resolved leaves about this error, over the count of elements
 
 
 class ReactiveColumn(Model):
@@ -147,9 +150,9 @@ class ReactiveColumn(Model):
     def alternatives(self, parameters: Parameters) -> Sequence[Self]:
         """With room for ever more elements, from what the Péclet number suggests."""
         values = jax.device_get(self.formulas(self.admit(parameters, [0.0])[0]))
-        likely = self._likely(values, np, *jax.device_get((self.length, self.tolerance)))
-        rooms = [room for room in ROOMS if room >= min(likely, ROOMS[-1])]
-        return [self.replaced(equations=replace(self.equations, room=room)) for room in rooms]
+        first = int(self._first_grid(values, np, *jax.device_get((self.length, self.tolerance))))
+        rooms = [room for room in ROOMS if room > first]
+        return [self._with(room, first if room == rooms[0] else room // 2) for room in rooms]
 
     def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
         if is_outermost((self, parameters, times)):
@@ -158,21 +161,23 @@ class ReactiveColumn(Model):
                 raise_on_failure(solution.status, parameters)
             return solution
         model = self
-        if not is_traced((self, times)):  # a traced call has the room that the stated values need
+        if not is_traced((self, times)):  # give it twice the room that the stated values need
             with jax.core.eval_context():
-                model = self._with_room({}, times)[0]
+                own = self._with_room({}, times)[0].equations
+                model = self._with(min(2 * own.room, ROOMS[-1]), int(own.elements))
         return Model.solve(model, parameters, times, throw=throw)
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
         equations, feed = self.equations.scaled(parameters, self.feed)
-        likely = self._likely(parameters, jnp, self.length, self.tolerance)
-        first = jnp.clip(2 ** jnp.ceil(jnp.log2(likely) - 1), _FEWEST, equations.room // 2)
-        steps = TimeSteps(_IN_TIME * self.tolerance, _STEPS + _STEPS_AN_ELEMENT * equations.room)
-        grid = replace(equations, elements=lax.stop_gradient(first).astype(int))
-        solution = _refined(
-            (parameters, feed, times), lax.stop_gradient((grid, steps, self.tolerance))
-        )
+        first = self._first_grid(parameters, jnp, self.length, self.tolerance)
+        effort = first * jnp.minimum(_IN_TIME * self.tolerance, LOOSEST_STEP)
+        setting = lax.stop_gradient(Setting(equations, self.tolerance, effort))
+        solution = refined((parameters, feed, times), setting)
         return equations.reported(solution, feed)
+
+    def _with(self, room: int, first: int) -> Self:
+        elements = jax.device_put(np.int64(first))
+        return self.replaced(equations=replace(self.equations, room=room, elements=elements))
 
     def _with_room(self, parameters: Parameters, times: ArrayLike) -> tuple[Self, Solution]:
         for model in self.alternatives(parameters):
@@ -181,65 +186,13 @@ class ReactiveColumn(Model):
                 break
         return model, solution
 
-    def _likely(self, values: Parameters, xp: Any, length: Any, tolerance: Any) -> Any:
-        """About how many elements will do. A front spreads as √Pe, unless an isotherm sharpens it."""
+    def _first_grid(self, values: Parameters, xp: Any, length: Any, tolerance: Any) -> Any:
+        """Half as many elements as may do. A front spreads as √Pe, or an isotherm sharpens it."""
         peclet = values["velocity"] * length / values["dispersion"]
         likely = 0.2 * xp.sqrt(peclet) * tolerance**-0.2
         if self.equations.mechanism.equilibria:
-            likely = xp.maximum(likely, xp.minimum(peclet / _SHOCK_PECLET, 0.3 / tolerance))
-        return xp.maximum(likely, 3 * self.equations.zones)
-
-
-Inputs = tuple[dict[str, Array], Feed, Array]
-Setting = tuple[ColumnMixture, TimeSteps, Array]
-
-
-class _Refinement(NamedTuple):
-    elements: Array
-    solution: Solution
-
-
-@eqx.filter_custom_jvp
-def _refined(inputs: Inputs, setting: Setting) -> Solution:
-    """Double the elements until the curves change by less than the tolerance.
-
-    Even a shock converges to first order, so that change bounds the finer grid's error.
-    """
-    equations, steps, tolerance = setting
-
-    def doubled(last: _Refinement) -> _Refinement:
-        found = steps.solve(replace(equations, elements=last.elements), *inputs)
-        change = jnp.nan_to_num(distance(found.curve, last.solution.curve).max(), nan=np.inf)
-        counts = {k: x + last.solution.counts[k] for k, x in found.counts.items() if k != "cycles"}
-        coarse = (found.status == Status.OK) & (change > tolerance)
-        return _Refinement(
-            2 * last.elements,
-            Solution(
-                found.curve,
-                jnp.where(coarse, Status.GRID_TOO_COARSE, found.status),
-                jnp.maximum(change, 2 * LEAST_ERROR * tolerance),
-                counts | {"elements": last.elements},
-                found.mass_balance_error,
-            ),
-        )
-
-    def unfinished(last: _Refinement) -> Array:
-        return (last.solution.status == Status.GRID_TOO_COARSE) & (last.elements <= equations.room)
-
-    curve = jnp.full((len(equations.outputs), len(inputs[2])), jnp.nan)
-    counts = dict.fromkeys(("steps", "rejected", "elements"), jnp.array(0))
-    none = Solution(
-        curve, jnp.array(int(Status.GRID_TOO_COARSE)), jnp.zeros(()), counts, jnp.zeros(())
-    )
-    return lax.while_loop(unfinished, doubled, _Refinement(equations.elements, none)).solution
-
-
-@_refined.def_jvp
-def _refined_jvp(primals: tuple[Inputs, Setting], tangents: Any) -> tuple[Solution, Solution]:
-    """The derivative on the grid that was found."""
-    inputs, (equations, steps, _) = primals
-    solution = _refined(*lax.stop_gradient(primals))
-    grid = replace(equations, elements=solution.counts["elements"])
-    _, slope = eqx.filter_jvp(lambda own: steps.solve(grid, *own).curve, (inputs,), (tangents[0],))
-    none = jax.tree.map(lambda x: None, solution)
-    return solution, replace(none, curve=slope)
+            likely = xp.maximum(
+                likely, xp.minimum(peclet / _SHOCK_PECLET, _SHOCK_ERROR / tolerance)
+            )
+        half = 2 ** xp.ceil(xp.log2(xp.maximum(likely, 3 * self.equations.zones)) - 1)
+        return xp.clip(half, _FEWEST, ROOMS[-2])

@@ -79,9 +79,8 @@ class ReactiveSystem(System):
         now = Instant.of(equations, values, bounds, SMALLEST_CURVE * allowed)
         typical = jnp.ones((1, 1))
         if now.sorption is not None:
-            typical = now.sorption.total(
-                now.operator.transport.by_species(1 + 0 * now.operator.volume)
-            )
+            ones = jnp.ones_like(now.operator.transport.by_species(now.operator.volume))
+            typical = jnp.stack(now.sorption.total(list(ones)))
         return cls(
             allowed * jnp.where(now.transport.convective, _UNDAMPED, 1),
             now,
@@ -96,9 +95,8 @@ class ReactiveSystem(System):
         """The state at these concentrations."""
         level = c * (self._by_species(self.now.operator.capacity) > 0)
         if self.now.sorption is not None:
-            level = jnp.where(
-                level > 0, self.now.sorption.total(jnp.maximum(level, NOTHING)), level
-            )
+            total = self.now.sorption.total(list(jnp.maximum(level, NOTHING)))
+            level = jnp.where(level > 0, jnp.stack(total), level)
         return level.ravel()
 
     def dissolved(self, y: Array, feed: Array) -> Array:

@@ -16,9 +16,15 @@ from bt_jax.solvers.stepping.stepper import march, step_tolerance
 
 
 class TimeSteps(Solver):
-    """Rodas5P with error control, for up to `max_steps` steps."""
+    """Rodas5P with error control, for up to `max_steps` steps.
+
+    Attributes:
+        allowed, expected: A step's error and the curves' RMS, from a caller that checks the result.
+    """
 
     max_steps: int = eqx.field(static=True)
+    allowed: Array | None = None
+    expected: Array | None = None
 
     def solve(
         self, equations: Equations, parameters: dict[str, Array], feed: Feed, times: Array
@@ -36,10 +42,10 @@ class TimeSteps(Solver):
     ) -> tuple[Solution, Array]:
         """The curve at `times`, and all concentrations at `instants`, which are no later."""
         watchful = lax.stop_gradient(_differentiated((parameters, feed, times)))
-        allowed = step_tolerance(self.tolerance)
+        allowed = step_tolerance(self.tolerance) if self.allowed is None else self.allowed
         system = ReactiveSystem.of(equations, parameters, feed, allowed, watchful)
         start = system.state(equations.start(parameters))
-        end, states = march(system, start, feed, times, self.max_steps, instants)
+        end, states = march(system, start, feed, times, self.max_steps, instants, self.expected)
         if instants is not None:
             states = lax.map(
                 lambda pair: system.dissolved(*pair).ravel(), (states, feed(instants).T)

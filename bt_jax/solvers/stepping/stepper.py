@@ -76,6 +76,7 @@ def march(
     times: Array,
     max_steps: int,
     instants: Array | None = None,
+    expected: Array | None = None,
 ) -> tuple[March, Array]:
     """Step from time 0 until all `times`, in any order, are passed. Also the states at `instants`.
 
@@ -87,6 +88,7 @@ def march(
         steady, _ = march(system, clean, feed.held(feed.initial), jnp.full(1, _FOREVER), max_steps)
         start, status = steady.y, steady.status
     instants = jnp.zeros(0) if instants is None else instants
+    expected = _expected(feed, times) if expected is None else expected
     outlet = system.outlet(start, feed.initial)
     begin = March(
         time=jnp.zeros(()),
@@ -95,7 +97,7 @@ def march(
         y=start,
         proposal=lax.stop_gradient(system.time_scale),
         ideal=jnp.full((), jnp.inf, float),
-        expected=jnp.full(outlet.shape, lax.stop_gradient(_expected(feed, times))),
+        expected=lax.stop_gradient(jnp.broadcast_to(expected, outlet.shape)),
         curve=outlet[..., None] * jnp.ones(times.shape),
         flows=_no_flows(system, start, feed.initial),
         status=status,

@@ -31,9 +31,9 @@ class Transport(eqx.Module):
         return _OnGrid(matrix, limiters, matrix.multigrid(), limiting)
 
     @property
-    @abc.abstractmethod
     def convective(self) -> Array:
-        """Whether a step's errors are carried to the outlet with little damping."""
+        """Whether central fluxes carry a step's errors to the outlet with little damping."""
+        return jnp.array(False)
 
     @property
     def may_ring(self) -> Array:
@@ -115,10 +115,6 @@ class _OnGrid(Transport):
 
 class _OnLine(Transport):
     line: Line
-
-    @property
-    def convective(self) -> Array:
-        return jnp.array(True)
 
     def time_scale(self, capacity: Array) -> Array:
         exchange, least = (
