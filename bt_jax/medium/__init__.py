@@ -1,6 +1,6 @@
 """The voxel image: its phases, its connectivity, and ways to generate or prepare one."""
 
-from bt_jax.medium.edits import add_buffers, block_crops, coarsen, coat, refine, split
+from bt_jax.medium.edits import add_buffers, block_crops, coarsen, coat, refine, split, to_cubes
 from bt_jax.medium.phases import Phase, Selection
 from bt_jax.medium.spheres import sphere_packing
 from bt_jax.medium.surfaces import surface_areas
@@ -18,4 +18,5 @@ __all__ = [
     "sphere_packing",
     "split",
     "surface_areas",
+    "to_cubes",
 ]

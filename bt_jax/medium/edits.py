@@ -44,12 +44,19 @@ def coarsen(medium: Medium, factor: int) -> Medium:
 
 def resample(medium: Medium, factor: int) -> Medium:
     """The scan that voxels `factor` times finer might give: smooth walls, and the same volumes."""
-    factors, phases = _factors(medium, factor), range(len(medium.phase_names))
-    shares = [(medium.phases == p).astype(np.float32) for p in phases]
-    settings = {"order": 1, "mode": "reflect", "grid_mode": True}
-    finer = np.array([ndimage.zoom(share, factors, **settings) for share in shares])
-    volumes = finer[0].size * np.array(list(medium.fractions.values()))
-    return replace(medium, phases=_allotted(finer, volumes), voxel_size=medium.voxel_size / factor)
+    phases = _interpolated(medium, _factors(medium, factor))
+    return replace(medium, phases=phases, voxel_size=medium.voxel_size / factor)
+
+
+def to_cubes(medium: Medium, edges: Sequence[float]) -> Medium:
+    """Resample a scan whose voxels really have these `edges`, in m, to cubes of the shortest.
+
+    Each phase keeps its share of the volume.
+    """
+    if len(edges) not in (3, 2 + (medium.shape[2] > 1)) or not all(0 < x < np.inf for x in edges):
+        raise InputError(f"Give a positive edge in m for each axis, not {edges!r}.")
+    factors = [*np.divide(edges, min(edges)), 1][:3]
+    return replace(medium, phases=_interpolated(medium, factors), voxel_size=min(edges))
 
 
 def refine(medium: Medium, factor: int) -> Medium:
@@ -71,23 +78,32 @@ def add_buffers(medium: Medium, inlet: int, outlet: int) -> Medium:
     return replace(medium, phases=np.pad(medium.phases, widths, constant_values=Phase.PORE.value))
 
 
-def coat(medium: Medium, loading: float) -> Medium:
+def coat(medium: Medium, loading: float, zone: Sequence[float] = (0, 1)) -> Medium:
     """Turn the pores nearest to the solid into washcoat, `loading` of the whole volume.
 
-    Within a layer, corners fill first, as they do when a slurry dries.
+    Within a layer, corners fill first, as they do when a slurry dries. All of it goes into the
+    `zone`, whose ends are shares of the length from the inlet: (0, 0.5) is the front half.
     """
-    pores = medium.phases == Phase.PORE.value
-    if pores.all() or not 0 <= loading < medium.porosity:
+    if len(zone) != 2 or not 0 <= zone[0] < zone[1] <= 1:
         raise InputError(
-            f"A coat needs some solid, and a loading from 0 to below the porosity "
-            f"({medium.porosity:.3g}), not {loading:g}."
+            f"A zone is two rising shares of the length from 0 to 1, such as [0, 0.5], not {zone}."
         )
-    depth = ndimage.distance_transform_edt(pores)[pores]
-    openness = ndimage.gaussian_filter(pores.astype(np.float32), 1.0)[pores]
+    pores = medium.phases == Phase.PORE.value
+    count = medium.shape[medium.axis]
+    centres = (np.indices(medium.shape, sparse=True)[medium.axis] + 0.5) / count
+    room = pores & (zone[0] <= centres) & (centres < zone[1])
+    if pores.all() or not 0 <= loading < room.mean():
+        limit = "porosity" if tuple(zone) == (0, 1) else "zone's pores as a share of the sample"
+        raise InputError(
+            f"A coat needs some solid, and a loading from 0 to below the {limit} "
+            f"({room.mean():.3g}), not {loading:g}."
+        )
+    depth = ndimage.distance_transform_edt(pores)[room]
+    openness = ndimage.gaussian_filter(pores.astype(np.float32), 1.0)[room]
     lot = np.random.default_rng(0).random(depth.size)
     first = np.lexsort((lot, openness, depth))[: round(loading * math.prod(medium.shape))]
     phases = medium.phases.copy()
-    phases.flat[np.flatnonzero(pores)[first]] = Phase.WASHCOAT
+    phases.flat[np.flatnonzero(room)[first]] = Phase.WASHCOAT
     return replace(medium, phases=phases)
 
 
@@ -113,6 +129,14 @@ def block_crops(box: Sequence[slice], blocks: Sequence[int]) -> list[list[list[i
         for part, n, k in zip(box, shape, blocks, strict=True)
     ]
     return [list(crop) for crop in itertools.product(*spans)]
+
+
+def _interpolated(medium: Medium, factors: Sequence[float]) -> np.ndarray:
+    """The phases on a grid that is finer along each axis by its factor."""
+    shares = [(medium.phases == p).astype(np.float32) for p in range(len(medium.phase_names))]
+    settings = {"order": 1, "mode": "reflect", "grid_mode": True}
+    finer = np.array([ndimage.zoom(share, factors, **settings) for share in shares])
+    return _allotted(finer, finer[0].size * np.array(list(medium.fractions.values())))
 
 
 def _allotted(scores: np.ndarray, volumes: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def case(tmp_path):
     [
         (MEDIUM + "voxelsize = 1", "medium: Unknown key 'voxelsize'. Did you mean 'voxel_size'"),
         ("[paramters]", "Did you mean 'parameters'"),
-        ('[medium]\nimage = "a"\npore = 0', "medium.voxel_size: This key is missing"),
+        ('[medium]\nimage = "a"\npore = 0\nvoxel_size = "2 s"', "medium.voxel_size: .* unit"),
         ("[medium]\nvoxel_size = 1", "either `image` or"),
         (MEDIUM + 'washcoat = "grey"', "medium.washcoat: Give a number"),
         ('[transport]\nreaction = "linaer"', "'linear' or 'inhibited'"),

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import tifffile
 
-from bt_jax import load_case
+from bt_jax import InputError, load_case
 from tests.cli.running import refusal, run
 
 SLIT = """
@@ -91,3 +92,48 @@ def test_a_diffusivity_may_state_its_unit(case_of):
         assert "m²/s" in refusal("inspect", case_of([0, 2], text.replace("0.005", f'"{wrong}"')))
     in_peclet = text.replace('diffusivity = "0.5 cm^2/s"', "Pe = 1").replace("0.005", '"1 mm²/s"')
     assert "state `diffusivity`" in refusal("inspect", case_of([0, 2], in_peclet))
+
+
+def test_the_voxel_comes_from_the_case_or_the_header_and_is_a_cube(tmp_path):
+    def medium(keys, spacing, unit="um"):
+        slit = np.tile(np.array([1, 0, 0, 0, 1], np.uint8)[:, None, None], (1, 6, 6))
+        header = {"axes": "ZYX", "spacing": spacing, "unit": unit}
+        tifffile.imwrite(
+            tmp_path / "scan.tif", slit, imagej=True, resolution=(0.5, 0.5), metadata=header
+        )
+        text = '[medium]\nimage = "scan.tif"\npore = 0\ninert = 1\naxis = 1\n' + keys
+        (tmp_path / "case.toml").write_text(text, "utf-8")
+        found = load_case(tmp_path / "case.toml").medium
+        assert found.porosity == 0.6
+        return found.shape[0], pytest.approx(found.voxel_size)
+
+    assert medium("", 2) == (5, 2e-6)
+    assert medium('voxel_size = "3 µm"', 2) == (5, 3e-6)
+    assert medium("resample = true", 4) == (10, 2e-6)
+    assert medium("resample = true\nvoxel_size = 1e-6", 4, "pixel") == (10, 1e-6)
+    assert medium("voxel_size = [1e-6, 1e-6, 1e-6]", 4) == (5, 1e-6)
+    assert medium('voxel_size = ["3 um", 1e-6, 1e-6]\nresample = true', 2) == (15, 1e-6)
+    for arguments, cause in [
+        (("", 4), "4e-06 × 2e-06 × 2e-06 m, and voxels must be cubes"),
+        (("voxel_size = 2e-6", 4), "resample = true"),
+        (("voxel_size = 4e-6\nresample = true", 4), "but voxel_size is 4e-06"),
+        (("", 2, "pixel"), "2 × 2 × 2, without a unit"),
+        (("voxel_size = [1, 1]", 2), "2 edges"),
+        (("voxel_size = [1, 1, 1e-9]\nresample = true", 2), "memory"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            medium(*arguments)
+
+
+def test_a_packing_and_its_zoned_coat_take_units(tmp_path):
+    def medium(size, loading, diameter):
+        (tmp_path / "case.toml").write_text(
+            f"[medium]\nvoxel_size = {size}\ncoat = {{loading = {loading}, zone = [0.5, 1]}}\n"
+            f"spheres = {{shape = [10, 10, 10], diameter = {diameter}, porosity = 0.7, "
+            "washcoat_share = 0}"
+        )
+        return load_case(tmp_path / "case.toml").medium
+
+    plain = medium(2e-6, 0.05, 4)
+    assert plain == medium('"2 um"', '"5 %"', '"0.008 mm"')
+    assert (plain.phases == 2).reshape(2, -1).sum(axis=1).tolist() == [0, 50]

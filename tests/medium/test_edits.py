@@ -11,6 +11,7 @@ from bt_jax import (
     refine,
     sphere_packing,
     surface_areas,
+    to_cubes,
 )
 from bt_jax.medium.edits import resample
 from bt_jax.medium.resolution import representative_box
@@ -51,6 +52,30 @@ def test_a_coat_meets_its_loading_from_the_wall_outward():
     assert (coated == Phase.WASHCOAT).mean((0, 2)).tolist() == [0, 1, 1, 0.5, 0, 0, 0, 0, 0, 0]
     with pytest.raises(InputError, match="below the porosity"):
         coat(Medium(phases, 1), 0.9)
+
+
+def test_a_zone_takes_the_whole_loading():
+    phases = np.zeros((10, 10, 10))
+    phases[0] = Phase.INERT
+    wall = Medium(phases, 1, axis=1)
+    washcoat = coat(wall, 0.08, (0.6, 1)).phases == Phase.WASHCOAT
+    assert washcoat[1:3, 6:].all() and washcoat.mean() == 0.08
+    for zone, cause in [((0, 0.1), r"zone's pores .*\(0.09\)"), ((2, 8), "shares of the length")]:
+        with pytest.raises(InputError, match=cause):
+            coat(wall, 0.1, zone)
+
+
+def test_a_sphere_on_tall_voxels_becomes_a_sphere():
+    def ball(edges):
+        centres = np.meshgrid(*(np.arange(x / 2, 30, x) - 15 for x in edges), indexing="ij")
+        return Medium(np.linalg.norm(centres, axis=0) < 11, 1)
+
+    tall, true = ball([2.5, 1, 1.5]), ball([1, 1, 1])
+    cubes = to_cubes(tall, [2.5e-6, 1e-6, 1.5e-6])
+    assert cubes.voxel_size == 1e-6 and cubes.porosity == pytest.approx(tall.porosity, abs=1e-4)
+    wall_shift = np.sum(cubes.phases != true.phases) / (4 * np.pi * 11**2)
+    assert wall_shift < 0.5  # of a cube, and a fifth of the distance between slices
+    assert surface_areas(cubes)["pore/inert"] == pytest.approx(4 * np.pi * 11e-6**2, rel=0.03)
 
 
 @pytest.mark.parametrize(("edit", "factor"), [(coarsen, 2), (coarsen, 4), (resample, 2)])
