@@ -5,8 +5,9 @@ The depth of a single slice stays 1, so that a 2D medium stays 2D.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -44,19 +45,21 @@ def coarsen(medium: Medium, factor: int) -> Medium:
 
 def resample(medium: Medium, factor: int) -> Medium:
     """The scan that voxels `factor` times finer might give: smooth walls, and the same volumes."""
-    phases = _interpolated(medium, _factors(medium, factor))
+    phases = _interpolated(medium, _factors(medium, factor), lambda mask: mask)
     return replace(medium, phases=phases, voxel_size=medium.voxel_size / factor)
 
 
 def to_cubes(medium: Medium, edges: Sequence[float]) -> Medium:
     """Resample a scan whose voxels really have these `edges`, in m, to cubes of the shortest.
 
-    Each phase keeps its share of the volume.
+    The distance to each phase's wall is interpolated, and each phase keeps its share of the volume.
     """
     if len(edges) not in (3, 2 + (medium.shape[2] > 1)) or not all(0 < x < np.inf for x in edges):
         raise InputError(f"Give a positive edge in m for each axis, not {edges!r}.")
     factors = [*np.divide(edges, min(edges)), 1][:3]
-    return replace(medium, phases=_interpolated(medium, factors), voxel_size=min(edges))
+    depth = partial(ndimage.distance_transform_edt, sampling=factors)
+    phases = _interpolated(medium, factors, lambda mask: depth(mask) - depth(~mask))
+    return replace(medium, phases=phases, voxel_size=min(edges))
 
 
 def refine(medium: Medium, factor: int) -> Medium:
@@ -131,11 +134,13 @@ def block_crops(box: Sequence[slice], blocks: Sequence[int]) -> list[list[list[i
     return [list(crop) for crop in itertools.product(*spans)]
 
 
-def _interpolated(medium: Medium, factors: Sequence[float]) -> np.ndarray:
-    """The phases on a grid that is finer along each axis by its factor."""
-    shares = [(medium.phases == p).astype(np.float32) for p in range(len(medium.phase_names))]
+def _interpolated(
+    medium: Medium, factors: Sequence[float], score: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The phases on a grid that is finer by `factors`, from a `score` of each one's mask."""
+    scores = [score(medium.phases == p).astype(np.float32) for p in range(len(medium.phase_names))]
     settings = {"order": 1, "mode": "reflect", "grid_mode": True}
-    finer = np.array([ndimage.zoom(share, factors, **settings) for share in shares])
+    finer = np.array([ndimage.zoom(coarse, factors, **settings) for coarse in scores])
     return _allotted(finer, finer[0].size * np.array(list(medium.fractions.values())))
 
 

@@ -113,7 +113,7 @@ def stated_spacing(edges: Sequence[float], units: Sequence[str]) -> Spacing | No
     """A header's edges, with a unit each or none. 1 mm, or 1 of nothing, is a writer's default."""
     stated = np.array([edge if edge > 0 else np.nan for edge in edges], float)
     known = ~np.isnan(stated)
-    if (stated[known] == 1).all() and set(units) <= {"", "mm"}:
+    if not known.any() or ((stated[known] == 1).all() and set(units) <= {"", "mm"}):
         return None
     metres = stated * [_metres(unit) for unit in units or [""]]
     in_metres = not np.isnan(metres[known]).any()

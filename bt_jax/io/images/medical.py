@@ -157,7 +157,10 @@ def _dtype(reader: Any) -> np.dtype:
 def _values(reader: Any) -> np.ndarray:
     import SimpleITK
 
-    return SimpleITK.GetArrayFromImage(reader.Execute())
+    try:
+        return SimpleITK.GetArrayFromImage(reader.Execute())
+    except RuntimeError as error:  # whose text is about ITK's source code
+        raise ValueError("the data that its header describes is missing or cut off") from error
 
 
 def _unpacked(reader: Any, units: Sequence[str]) -> Image:

@@ -90,7 +90,7 @@ def open_image(path: str | Path, **layout: Any) -> Iterator[Image]:
 def _opened(path: Path, layout: Layout, held: ExitStack) -> Image:
     if path.is_dir():
         return _folder(path)
-    opener = partial(path.open, "rb")
+    opener = _opener(path)
     match _format(path.name, opener):
         case "TIFF":
             return tiff.tiff_stack(path, held)
@@ -123,6 +123,10 @@ def _opened(path: Path, layout: Layout, held: ExitStack) -> Image:
     return raw(opener, layout, path.stat().st_size)
 
 
+def _opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
+
+
 def _format(name: str, opener: Opener) -> str | None:
     """That of its suffix; but DICOM images often have none."""
     if (kind := _by_suffix(name)) or name.upper().endswith("DICOMDIR"):
@@ -150,7 +154,7 @@ def _unread(path: Path) -> InputError:
 def _folder(folder: Path) -> Image:
     found: dict[str, list[Path]] = {}
     for file in sorted(filter(Path.is_file, folder.glob("[!.]*")), key=slices.natural):
-        if (kind := _format(file.name, partial(file.open, "rb"))) and kind in _SLICES:
+        if (kind := _format(file.name, _opener(file))) and kind in _SLICES:
             found.setdefault(kind, []).append(file)
     if not found:
         raise InputError(
@@ -177,12 +181,14 @@ def _archive(archive: zipfile.ZipFile, layout: Layout, held: ExitStack) -> Image
         if not member.is_dir() and not Path(member.filename).name.startswith(".")
     }
     formats = {name: _format(name, partial(archive.open, name)) for name in sizes}
-    if layout.shape and layout.dtype and not formats[max(sizes, key=sizes.__getitem__)]:
-        name = chosen(layout.array, sizes, [n for n in sizes if sizes[n] == max(sizes.values())])
+    most = max(sizes.values(), default=0)
+    largest = [name for name in sizes if sizes[name] == most and not formats[name]]
+    if layout.shape and layout.dtype and largest:
+        name = chosen(layout.array, sizes, largest)
         return raw(partial(archive.open, name), layout, sizes[name])
     entries = {n.removesuffix(".npy"): n for n in sizes if formats[n] not in (None, "zip")}
-    if not entries:
-        raise _unread(Path(archive.filename or "", max(sizes, key=sizes.__getitem__, default="")))
+    if largest and not entries:
+        raise _unread(Path(archive.filename or "", largest[0]))
     homes = {name: str(Path(name).parent) for name in sizes if formats[name] in _SLICES}
     folders = [home for home, count in Counter(homes.values()).items() if count > 1]
     likely = [*folders, *(key for key in entries if homes.get(key) not in folders)]

@@ -24,6 +24,7 @@ from bt_jax.io.images.raw import streamed
 from bt_jax.io.images.slices import one_value, stack
 
 _MOST_CHANNELS = 4  # more are slices: writers call an axis that was not named "channels"
+_THUMBNAIL = 2  # a slice has over this many times its area; a page nearer in size is a fault
 _COLOUR_CONTRAST = 2  # colours differ this much more than neighbouring pixels do; slices do not
 
 
@@ -92,13 +93,13 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _full_size(tiff: Any) -> list[Any]:
-    """The pages without thumbnails: those marked as such, or one smaller page at either end."""
+    """The pages without thumbnails: those marked as such, or one small page at either end."""
     pages = [page.aspage() for page in tiff.pages]
     pages = [page for page in pages if not page.is_reduced] or pages
     areas = [page.imagelength * page.imagewidth for page in pages]
-    if len(pages) > 1 and areas[0] < min(areas[1:]):
+    if len(pages) > 1 and _THUMBNAIL * areas[0] < min(areas[1:]):
         return pages[1:]
-    return pages[:-1] if len(pages) > 1 and areas[-1] < min(areas[:-1]) else pages
+    return pages[:-1] if len(pages) > 1 and _THUMBNAIL * areas[-1] < min(areas[:-1]) else pages
 
 
 def _pixels(page: Any) -> np.ndarray:
