@@ -56,6 +56,11 @@ class Model(eqx.Module):
         return Limits()
 
     @property
+    def abscissa(self) -> str:
+        """What the curve runs along: "time", or the parameter whose values stand for the times."""
+        return "time"
+
+    @property
     @abc.abstractmethod
     def identity(self) -> Mapping[str, str]:
         """What else than its parameters decides the curve, as short texts by name."""
