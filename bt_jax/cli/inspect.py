@@ -1,15 +1,50 @@
 """`bt-jax inspect`."""
 
+import zipfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Picture, open_case
+from bt_jax.cli.options import Picture, describe, open_case
 from bt_jax.cli.progress import Display
+from bt_jax.cli.scores import score_report
 
 
-def inspect(case: CaseFile, figure: Picture = None) -> Report:
-    """Show a medium's phases, surfaces, connectivity and need for memory.
+def inspect(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A case file (TOML), or a surrogate (.npz).")
+    ],
+    figure: Picture = None,
+) -> Report:
+    """Show a medium's phases, surfaces and need for memory, or a surrogate's ranges and errors.
 
-    Slices are drawn beside the case file, unless --figure names another place.
+    A medium's slices are drawn beside the case file, unless --figure names another place.
     """
+    stored = file.suffix.lower() == ".npz" or zipfile.is_zipfile(file)
+    return _surrogate(file, figure) if stored else _medium(file, figure)
+
+
+def _surrogate(path: Path, figure: Path | None) -> Report:
+    from bt_jax.io.results import unit
+    from bt_jax.io.surrogates import load
+
+    found = load(path)
+    report, window = score_report(found), (found.first_time, found.last_time)
+    report.data |= {"window": window, "held": dict(found.fixed), "identity": found.identity}
+    for name, (low, high) in (found.ranges | {found.abscissa: window}).items():
+        report.lines[f"Range of {name}"] = f"{low:g} to {high:g} {unit(name)}".strip()
+    if found.fixed:
+        report.lines["Held"] = describe(dict(found.fixed))
+    if figure:
+        from bt_jax.plot.training import plot_training
+
+        report.draw(figure, lambda: plot_training(found))
+    return report
+
+
+def _medium(case: Path, figure: Path | None) -> Report:
     from bt_jax.case.memory import curve_job, needed_memory
     from bt_jax.medium import surface_areas
     from bt_jax.plot.slices import plot_medium

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bt_jax.cli.command import Report
+from bt_jax.cli.grids import Over, parse_grid
 from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
 from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
@@ -24,6 +25,10 @@ def sweep(
         int | None,
         typer.Option(min=1, help="Curves for each medium. Without it: one, at [parameters]."),
     ] = None,
+    over: Over = None,
+    table: Annotated[
+        Path | None, typer.Option(help="Also write the curves as a table (.csv).")
+    ] = None,
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler (or its JSON file)."),
@@ -32,7 +37,7 @@ def sweep(
     figure: Picture = None,
     force: Force = False,
 ) -> Report:
-    """Simulate many curves over the case's [ranges] and [media].
+    """Simulate many curves over the case's [ranges] or a grid, and over its [media].
 
     After an interruption, the same command goes on where it stopped.
     """
@@ -41,14 +46,17 @@ def sweep(
     from bt_jax.io.results import SOLE
 
     claim(out, force=True, suffix=".nc")  # the sweep tells its own earlier file from another's
-    study = open_case(case)
-    if not samples and (study.unstated or not study.tables.media):
-        raise InputError("Give --samples, the number of points to take from [ranges].")
-    sizes.require_curves(samples or 1, len(study.times))  # before the flow is solved
+    claim(table, force, ".csv")
+    study, points = open_case(case), parse_grid(over)
+    _check_choice(study, samples, points)
+    count = samples or max(map(len, points.values()), default=1)
+    sizes.require_curves(count, len(study.times))  # before the flow is solved
+    if table:
+        sizes.ROWS.require(count * len(study.times))
     design = (study.ranges if samples else {}, study.times, samples or 1)
     options: dict[str, Any] = {"seed": seed, "path": out, "overwrite": force, "case": study.text}
     with Display() as display:
-        options |= {"scheduler": scheduler, "progress": display}
+        options |= {"points": points or None, "scheduler": scheduler, "progress": display}
         if study.tables.media:
             with display.doing("Reading the media"):
                 build, media = study.model_of, study.media(check=scheduler is None)
@@ -59,11 +67,37 @@ def sweep(
             found = {SOLE: sweeps.sweep(model, *design, **options)}
     report = _report(found, named=SOLE not in found)
     report.wrote(out)
+    if table:
+        _tabulate(found, table)
+        report.wrote(table)
     if figure:
         from bt_jax.plot.curves import plot_media, plot_sweep
 
         report.draw(figure, lambda: plot_sweep(found[SOLE]) if SOLE in found else plot_media(found))
     return report
+
+
+def _check_choice(study: "Case", samples: int | None, points: dict[str, Any]) -> None:
+    """Refuse a sweep whose points are given twice, or not fully."""
+    missing = [name for name in study.unstated if name not in points]
+    if samples and points:
+        raise InputError("Give either --samples or --over.")
+    if points and missing:
+        raise InputError(f"Give {' and '.join(missing)} a value in [parameters], or with --over.")
+    if not (samples or points) and (missing or not study.tables.media):
+        raise InputError("Give --samples, the number of points to take from [ranges], or --over.")
+
+
+def _tabulate(found: dict[str, "Curves"], path: Path) -> None:
+    import numpy as np
+
+    from bt_jax.io.results import SOLE, save_table
+
+    first = next(iter(found.values()))
+    points = {} if SOLE in found else {"medium": np.repeat(list(found), len(first.status))}
+    points |= {name: np.tile(values, len(found)) for name, values in first.points.items()}
+    curves = np.concatenate([each.curves for each in found.values()])
+    save_table(first.times, curves, path, first.outputs, first.abscissa, points)
 
 
 def _portable(study: "Case") -> Any:
@@ -84,10 +118,13 @@ def _report(found: dict[str, "Curves"], named: bool) -> Report:
         raise SolveError(f"No point gave a curve. {cause}")
     errors = [curves.reduced_error for curves in found.values()]
     error = max((error for error in errors if error is not None), default=None)
+    along = "times" if first.abscissa == "time" else f"values of {first.abscissa}"
     report = Report(
         {"samples": samples, "failed": failed, "ranges": ranges, "reduced_error": error},
-        {"Curves": f"{solved}, of {len(first.times)} times each"},
+        {"Curves": f"{solved}, of {len(first.times)} {along} each"},
     )
+    if first.outputs:
+        report.data["outputs"], report.lines["Outputs"] = first.outputs, ", ".join(first.outputs)
     if ranges:
         report.lines["Ranges"] = ", ".join(f"{n} {a:g} to {b:g}" for n, (a, b) in ranges.items())
     if named:

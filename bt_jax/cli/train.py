@@ -11,6 +11,7 @@ from bt_jax.cli.command import Report
 from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
 from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
+from bt_jax.cli.scores import score_report
 
 if TYPE_CHECKING:
     from bt_jax.core.model import Model
@@ -46,6 +47,7 @@ def train(
     from bt_jax import surrogates, sweeps
     from bt_jax.core import sizes
     from bt_jax.io.surrogates import save
+    from bt_jax.surrogates.training import shortfall
 
     claim(out, force, ".npz")
     sizes.SAMPLES.require(budget or 0)  # before the flow is solved
@@ -77,7 +79,11 @@ def train(
         defaults = {name: x for name, x in found.parameters.items() if name not in study.unstated}
         found = dataclasses.replace(found, parameters=defaults)
         save(found, out, overwrite=force, case=study.text)
-    report = _report(found, tolerance)
+    report = score_report(found)
+    if tolerance:
+        reason = shortfall(found, tolerance)
+        report.data["tolerance_met"] = reason is None
+        report.lines["Tolerance"] = f"NOT met. {reason}" if reason else f"e_l2 meets {tolerance:g}"
     report.wrote(out)
     if figure:
         from bt_jax.plot.training import plot_training
@@ -97,19 +103,27 @@ def _from_file(
 ) -> "Surrogate":
     from bt_jax.io.results import load_curves
     from bt_jax.surrogates import Source, train_on_curves
+    from bt_jax.surrogates.box import Box
+    from bt_jax.surrogates.outputs import central_scales
     from bt_jax.surrogates.training import score_on_full_solves
 
     sweep = load_curves(path, model.identity.get("medium")).solved()
     tolerance = sweep.tolerance or 0.0
+    held = {name: low for name, (low, high) in sweep.ranges.items() if low == high}
+    box = Box.of({name: ends for name, ends in sweep.ranges.items() if name not in held})
+    same = sweep.outputs == model.outputs and set(box.names) <= set(model.limits)
     found = train_on_curves(
-        {name: values[:budget] for name, values in sweep.points.items()},
+        {name: sweep.points[name][:budget] for name in box.names},
         sweep.times,
         sweep.curves[:budget],
         method,
-        ranges=sweep.ranges,
-        parameters=sweep.parameters,
+        ranges=box.ranges,
+        parameters=sweep.parameters | held,
         identity=sweep.identity,
         source=Source(tolerance, tolerance),
+        outputs=sweep.outputs,
+        scales=central_scales(model, box) if same else None,  # another case is refused below
+        abscissa=sweep.abscissa,
         seed=seed,
         **options,
     )
@@ -117,51 +131,3 @@ def _from_file(
     if sweep.reduced_error is None:
         return found
     return score_on_full_solves(found, model, seed, solves)
-
-
-def _report(found: "Surrogate", tolerance: float | None) -> Report:
-    from bt_jax.surrogates.training import shortfall
-
-    held_out = found.held_out
-    count, floor = len(held_out.true), float(found.source.error)
-    solver_tolerance = float(found.source.tolerance) or None
-    between = None if held_out.between is None else max(float(held_out.between), floor)
-    report = Report(
-        {
-            "method": found.method,
-            "training_curves": found.training_curves,
-            "held_out_curves": count,
-            "e_l2": found.e_l2,
-            "e_max": found.e_max,
-            "slip_error": found.slip_error,
-            "conversion_error": found.conversion_error,
-            "e_l2_between_times": between,
-            "e_l2_against_solver": float(held_out.e_l2),
-            "solver_error": floor,
-            "solver_tolerance": solver_tolerance,
-            "ranges": found.ranges,
-        },
-        {
-            "Method": f"{found.method}, on {found.training_curves} curves",
-            "Errors": f"e_l2 {found.e_l2:.1e}, e_max {found.e_max:.1e} on {count} other curves",
-        },
-    )
-    if found.identity.get("feed") == "step":  # after a pulse, what is left is no slip
-        report.lines["At the last time"] = (
-            f"worst relative error {found.slip_error:.1e} in the slip, "
-            f"{found.conversion_error:.1e} in the conversion"
-        )
-    if between is not None:
-        report.lines["Between times"] = f"e_l2 {between:.1e}"
-    if floor:
-        notes = [f"curves good to {floor:.1e}"]
-        if solver_tolerance:
-            notes.append(f"at tolerance {solver_tolerance:g}")
-        if held_out.e_l2 < floor:
-            notes.append(f"which the surrogate follows to {held_out.e_l2:.1e}")
-        report.lines["Solver"] = ", ".join(notes)
-    if tolerance:
-        reason = shortfall(found, tolerance)
-        report.data["tolerance_met"] = reason is None
-        report.lines["Tolerance"] = f"NOT met. {reason}" if reason else f"e_l2 meets {tolerance:g}"
-    return report

@@ -1,9 +1,10 @@
-"""Simulated curves on disk: many in NetCDF with what they came from, or one as a table."""
+"""Simulated curves on disk: in NetCDF with what they came from, or as a table."""
 
+import csv
 import hashlib
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +15,15 @@ from numpy.typing import ArrayLike
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import Parameters, Ranges
+from bt_jax.core.units import RATIO, unit_of
 from bt_jax.io.files import atomic, check_format, reading, versions
 
-_FORMAT = 2  # 1 has no `error`
+_FORMAT = 2  # 1 has no `error`, `output` or `abscissa`
 _NOTES = ("parameters", "identity", "tolerance", "reduced_error", "failure")  # of each medium
+
+_OWN_NAMES = ("sample", "medium", "output", "curve", "status", "error")
+_CONCENTRATION = "mol/m3"  # of named outputs
+_FORMULA_MARKS = tuple("=+-@\t\r")  # a spreadsheet would run a cell that starts with one
 
 _SEAL = b"\nbt-jax sha256 "  # with a hash of the file, after the end that NetCDF readers see
 
@@ -37,8 +43,8 @@ class Curves:
 
     Attributes:
         points: For each parameter that varies, its value in each sample.
-        times: In seconds.
-        curves: One row a sample; NaN where its status is not 0.
+        times: In seconds, or the values of another `abscissa`.
+        curves: Shape (samples, times), or (samples, times, outputs). NaN where the status is not 0.
         status: The `Status` of each sample, or `PENDING` or `NO_FLOW`.
         parameters: The values of the parameters that do not vary.
         ranges: What the points were drawn from.
@@ -48,6 +54,8 @@ class Curves:
         failure: Why the medium has no flow, if it has none.
         case: The text of the case file.
         errors: Each sample's `Solution.error`; NaN where there is none.
+        outputs: The model's names for its columns, which are in mol/m³. Empty for one solute.
+        abscissa: "time", or the parameter along which the curves run.
     """
 
     points: dict[str, np.ndarray]
@@ -62,20 +70,26 @@ class Curves:
     failure: str | None = None
     case: str = ""
     errors: np.ndarray = field(default_factory=lambda: np.empty(0))
+    outputs: tuple[str, ...] = ()
+    abscissa: str = "time"
 
     def __post_init__(self) -> None:
         if not self.errors.size:
             object.__setattr__(self, "errors", np.full(len(self.status), np.nan))
 
     @classmethod
-    def pending(cls, points: Parameters, times: ArrayLike, **notes: Any) -> Self:
+    def pending(
+        cls, points: Parameters, times: ArrayLike, outputs: tuple[str, ...] = (), **notes: Any
+    ) -> Self:
         """Curves that are still to be solved: at `points`, or just one if there are none."""
         count = max(map(len, points.values()), default=1)
+        columns = [len(outputs)] if outputs else []
         return cls(
             points={name: np.asarray(column) for name, column in points.items()},
             times=np.asarray(times),
-            curves=np.full((count, np.size(times)), np.nan),
+            curves=np.full((count, np.size(times), *columns), np.nan),
             status=np.full(count, PENDING, np.int8),
+            outputs=outputs,
             **notes,
         )
 
@@ -96,6 +110,8 @@ class Curves:
         return cls.pending(
             points,
             times,
+            model.outputs,
+            abscissa=model.abscissa,
             parameters={n: np.asarray(v).tolist() for n, v in values.items() if n not in points},
             ranges={name: (float(a), float(b)) for name, (a, b) in (ranges or {}).items()},
             identity=dict(model.identity),
@@ -115,6 +131,7 @@ def save_curves(curves: Curves | Mapping[str, Curves], path: str | Path) -> None
     """Write NetCDF: `curve` (sample, time), `status`, `error`, and one variable for each parameter.
 
     Curves of named media, at the same points and times, gain the first dimension `medium`.
+    Named outputs add the last dimension `output`, and another abscissa takes the place of `time`.
     """
     import h5netcdf
     import h5py
@@ -122,29 +139,36 @@ def save_curves(curves: Curves | Mapping[str, Curves], path: str | Path) -> None
     media = {SOLE: curves} if isinstance(curves, Curves) else curves
     first, named = next(iter(media.values())), SOLE not in media
     lead = ("medium",) if named else ()
+    along, last = first.abscissa, ("output",) if first.outputs else ()
+    labels = {"medium": list(media) if named else [], "output": list(first.outputs)}
+    if taken := [name for name in first.points if name in (along, *_OWN_NAMES)]:
+        raise InputError(f"A file of curves has its own {taken[0]!r}, so that cannot be varied.")
 
     def gathered(part: str) -> Any:
         return [getattr(each, part) for each in media.values()] if named else getattr(first, part)
 
     variables = {name: (("sample",), values) for name, values in first.points.items()} | {
-        "time": (("time",), first.times),
-        "curve": ((*lead, "sample", "time"), np.asarray(gathered("curves"))),
+        along: ((along,), first.times),
+        "curve": ((*lead, "sample", along, *last), np.asarray(gathered("curves"))),
         "status": ((*lead, "sample"), np.asarray(gathered("status"))),
         "error": ((*lead, "sample"), np.asarray(gathered("errors"))),
     }
     memory = io.BytesIO()  # HDF5 does not recover from a full disk
     with h5netcdf.File(memory, "w") as file:
-        file.dimensions = {"sample": len(first.status), "time": len(first.times)}
-        if named:
-            file.dimensions["medium"] = len(media)
-            file.create_variable("medium", lead, h5py.string_dtype())[:] = list(media)
+        file.dimensions = {"sample": len(first.status), along: len(first.times)}
+        for name in (*lead, *last):
+            file.dimensions[name] = len(labels[name])
+            file.create_variable(name, (name,), h5py.string_dtype())[:] = labels[name]
         for name, (dimensions, values) in variables.items():
             file.create_variable(name, dimensions, data=values, fletcher32=True)
-        file["time"].attrs["units"] = "s"
+        for name in filter(unit, (along, *first.points)):
+            file[name].attrs["units"] = unit(name)
+        if first.outputs:
+            file["curve"].attrs["units"] = _CONCENTRATION
         notes = {name: gathered(name) for name in _NOTES}
         notes |= {"ranges": first.ranges, "versions": versions()}
         file.attrs.update({name: json.dumps(note) for name, note in notes.items()})
-        file.attrs.update(format=_FORMAT, case=first.case)
+        file.attrs.update(format=_FORMAT, case=first.case, abscissa=along)
     memory.seek(0, io.SEEK_END)
     memory.write(_seal(memory.getbuffer()))
     with atomic(path) as draft:
@@ -177,10 +201,13 @@ def load_media_curves(path: str | Path) -> dict[str, Curves]:
             raise InputError(f"{path} has no format version. Make it with `bt-jax sweep`.")
         check_format(path, int(file.attrs["format"]), _FORMAT)
         ranges = {name: tuple(ends) for name, ends in json.loads(file.attrs["ranges"]).items()}
+        along = str(file.attrs.get("abscissa", "time"))
         shared = {
             "ranges": ranges,
             "points": {name: file[name][...] for name in ranges},
-            "times": file["time"][...],
+            "times": file[along][...],
+            "abscissa": along,
+            "outputs": tuple(map(str, file["output"][...])) if "output" in file.dimensions else (),
             "case": str(file.attrs["case"]),
         }
         own = {name: json.loads(file.attrs[name]) for name in _NOTES}
@@ -211,8 +238,41 @@ def load_curves(path: str | Path, medium: str | None = None) -> Curves:
     )
 
 
-def save_table(times: ArrayLike, curve: ArrayLike, path: str | Path) -> None:
-    """Write one curve as plain CSV, with the columns time (s) and concentration."""
-    rows = np.column_stack([times, curve]).tolist()
-    with atomic(path) as draft:
-        draft.write_text("time,concentration\n" + "".join(f"{t!r},{c!r}\n" for t, c in rows))
+def save_table(
+    times: ArrayLike,
+    curve: ArrayLike,
+    path: str | Path,
+    outputs: Sequence[str] = (),
+    abscissa: str = "time",
+    points: Parameters | None = None,
+) -> None:
+    """Write CSV: a row for each time, and a column for each output.
+
+    With `points`, `curve` holds a curve for each, and their values lead its rows. One solute's
+    single curve in time has the plain headings time and concentration.
+    """
+    points, times = points or {}, np.asarray(times)
+    names = [f"{name} ({_CONCENTRATION})" for name in outputs] or ["concentration"]
+    plain = abscissa == "time" and not (outputs or points)
+    headings = [*map(heading, points), abscissa if plain else heading(abscissa), *names]
+    curves = np.reshape(curve, (-1, len(times), len(names)))
+    leading = [[_as_text(cell) for cell in np.asarray(x).tolist()] for x in points.values()]
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(map(_as_text, headings))
+        for *point, values in zip(*leading, curves, strict=True):
+            table.writerows(point + row for row in np.column_stack([times, values]).tolist())
+
+
+def unit(name: str) -> str:
+    """The unit of time or of a parameter; empty for a ratio, or where it is not known."""
+    return "s" if name == "time" else unit_of(name).replace(RATIO, "")
+
+
+def heading(name: str) -> str:
+    """Time or a parameter, with its unit."""
+    return f"{name} ({unit(name)})" if unit(name) else name
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_MARKS) else cell

@@ -25,7 +25,7 @@ from bt_jax.surrogates.timeline import Spline
 FORMAT = 2
 """Raise this whenever a field of one of the classes below changes.
 
-Format 1 lacks `Surrogate.nonnegative`, whose default gives the curves that those files gave.
+Format 1 lacks the fields of `Surrogate` that have defaults. Those give the curves that it gave.
 """
 
 _CLASSES = {

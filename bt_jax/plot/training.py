@@ -7,37 +7,46 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from bt_jax.io.results import heading
 from bt_jax.plot.figures import panels
+from bt_jax.plot.labels import concentration, label, marker, scale_of, set_title
 from bt_jax.surrogates import Surrogate
+
+_PANEL = 4.5  # inches
 
 
 def plot_training(surrogate: Surrogate) -> Figure:
-    """The held-out errors over each pair of parameters, then the worst curve and its residual."""
+    """The held-out errors over each pair of parameters, then the worst curve and its residual.
+
+    With several outputs these are the worst one's, and a last panel compares all.
+    """
     held_out, names = surrogate.held_out, list(surrogate.ranges)
-    errors = np.maximum(held_out.errors, 1e-16)
+    by_output = np.maximum(surrogate.held_out_errors, 1e-16).reshape(len(held_out.true), -1)
+    errors = by_output.max(axis=1)
     views: list[tuple[str, ...]] = list(itertools.combinations(names, 2)) or [(names[0],)]
-    rows = -(-(len(views) + 2) // 3)
-    figure, grid = panels(rows, 3, (13.5, 3.8 * rows + 0.3), squeeze=False)
+    count = len(views) + 2 + bool(surrogate.outputs)
+    columns = 2 if count == 4 else 3
+    rows = -(-count // columns)
+    figure, grid = panels(rows, columns, (_PANEL * columns, 3.8 * rows + 0.3), squeeze=False)
     *boxes, curve, residual = grid.flat[: len(views) + 2]
-    for axes in grid.flat[len(views) + 2 :]:
+    if surrogate.outputs:
+        _draw_outputs(grid.flat[count - 1], surrogate)
+    for axes in grid.flat[count:]:
         axes.remove()
     for axes, view in zip(boxes, views, strict=True):
         _draw_errors(axes, surrogate, view, errors)
 
-    worst = errors.argmax()
-    times, true, found = surrogate.times, held_out.true[worst], held_out.found[worst]
+    worst, k = np.unravel_index(by_output.argmax(), by_output.shape)
+    true, found = (np.atleast_3d(x)[worst, :, k] for x in (held_out.true, held_out.found))
+    times, mark = np.asarray(surrogate.times), marker(surrogate.times)
     where = ", ".join(f"{name} = {held_out.points[name][worst]:.3g}" for name in names)
-    curve.plot(times, true, color="0.7", linewidth=4, label="held out")
-    curve.plot(times, found, label="surrogate")
-    curve.set(ylabel="outlet concentration / feed")
-    curve.set_title(f"Worst curve: {where}", fontsize="medium", wrap=True)
+    curve.plot(times, true, color="0.7", linewidth=4, marker=mark, markersize=11, label="held out")
+    curve.plot(times, found, marker=mark, label="surrogate")
+    label(curve, times, surrogate.abscissa, concentration(*surrogate.outputs[k : k + 1]))
+    set_title(curve, f"Worst curve: {where}", _PANEL)
     curve.legend()
-    residual.plot(times, found - true)
-    residual.set(ylabel="surrogate − held out")
-    for axes in (curve, residual):
-        axes.set(xlabel="time (s)")
-        axes.ticklabel_format(style="sci", scilimits=(-2, 4))
-        axes.grid(alpha=0.3)
+    residual.plot(times, found - true, marker=mark)
+    label(residual, times, surrogate.abscissa, "surrogate − held out")
     figure.suptitle(
         f"{surrogate.method} on {surrogate.training_curves} curves: e_l2 {surrogate.e_l2:.1e}, "
         f"e_max {surrogate.e_max:.1e} on {len(errors)} others"
@@ -49,14 +58,25 @@ def _draw_errors(
     axes: Any, surrogate: Surrogate, view: tuple[str, ...], errors: np.ndarray
 ) -> None:
     held_out = [surrogate.held_out.points[name] for name in view]
-    label = "relative error of a held-out curve"
-    axes.set(xlabel=view[0])
+    text, scales = "relative error of a held-out curve", [scale_of(x) for x in held_out]
+    axes.set(xlabel=heading(view[0]), xscale=scales[0])
     if len(view) == 1:
         axes.semilogy(*held_out, errors, "o")
-        axes.set(ylabel=label)
+        axes.set(ylabel=text)
         return
     axes.plot(*(surrogate.training_points[name] for name in view), "+", color="0.6", markersize=4)
     dots = axes.scatter(*held_out, c=errors, norm=LogNorm(), s=55, zorder=3)
-    axes.set(ylabel=view[1])
+    axes.set(ylabel=heading(view[1]), yscale=scales[1])
     axes.set_title("+ training curves", fontsize="medium", color="0.4")
-    axes.figure.colorbar(dots, ax=axes, label=label)
+    axes.figure.colorbar(dots, ax=axes, label=text)
+
+
+def _draw_outputs(axes: Any, surrogate: Surrogate) -> None:
+    scores = surrogate.output_errors
+    for score in ("e_l2", "e_max"):
+        values = [each[score] or np.nan for each in scores.values()]  # an exact zero has no place
+        axes.semilogx(values, range(len(scores)), "o", label=score)
+    axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
+    axes.set(xlabel="relative error", ylim=(len(scores) - 0.5, -0.5))
+    axes.grid(alpha=0.3)
+    axes.legend()

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 
 class Regressor(eqx.Module):
@@ -15,18 +16,18 @@ class Regressor(eqx.Module):
 
     method: ClassVar[str]
     weights: eqx.AbstractVar[Array]
-    """Shape (features, outputs)."""
+    """Shape (features, values)."""
 
     @abc.abstractmethod
     def features(self, point: Array) -> Array:
         """The functions of the parameters that the weights combine."""
 
     def __call__(self, point: Array) -> Array:
-        """The outputs at one point."""
+        """The values at one point."""
         return self.features(point) @ self.weights
 
     def at(self, points: np.ndarray) -> np.ndarray:
-        """The outputs at many points, one a row."""
+        """The values at many points, one a row."""
         return np.asarray(_at(self, points))
 
 
@@ -83,13 +84,22 @@ def principal_modes(curves: np.ndarray, cutoff: float = 1e-10) -> np.ndarray:
     return modes[singular >= cutoff * singular[0]].T
 
 
-def curve_errors(found: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """Each row's relative L2 error. One that all but vanishes counts as 1e-4 of the largest."""
+def curve_errors(found: np.ndarray, true: np.ndarray, floor: ArrayLike = 0.0) -> np.ndarray:
+    """Each curve's relative L2 error, for each output.
+
+    One that all but vanishes counts as 1e-4 of the largest, and as no less than an RMS of `floor`.
+    """
     sizes = np.linalg.norm(true, axis=1)
-    return np.linalg.norm(found - true, axis=1) / np.maximum(sizes, 1e-4 * sizes.max())
+    least = np.maximum(1e-4 * sizes.max(axis=0), np.sqrt(true.shape[1]) * np.asarray(floor))
+    return np.linalg.norm(found - true, axis=1) / np.maximum(sizes, least)
+
+
+def pooled_errors(found: np.ndarray, true: np.ndarray, floor: ArrayLike = 0.0) -> np.ndarray:
+    """e_l2, the relative L2 error of all curves together, for each output."""
+    miss, size = (np.sqrt(np.mean(x**2, axis=(0, 1))) for x in (found - true, true))
+    return np.asarray(miss / np.maximum(size, floor))
 
 
 def errors(found: np.ndarray, true: np.ndarray) -> tuple[float, float]:
-    """e_l2, the relative L2 error of all curves together, and e_max, that of the worst."""
-    e_l2 = np.linalg.norm(found - true) / np.linalg.norm(true)
-    return float(e_l2), float(curve_errors(found, true).max())
+    """e_l2, and e_max, the error of the worst curve; both of the worst output."""
+    return float(pooled_errors(found, true).max()), float(curve_errors(found, true).max())

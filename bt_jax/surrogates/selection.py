@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from bt_jax.core.errors import SolveError
 from bt_jax.core.parameters import Parameters
 from bt_jax.surrogates.box import Box
-from bt_jax.surrogates.regressor import Regressor, errors, principal_modes
+from bt_jax.surrogates.outputs import Outputs, floor
+from bt_jax.surrogates.regressor import Regressor, pooled_errors, principal_modes
 from bt_jax.surrogates.scoring import Curves, scored, typical
 from bt_jax.surrogates.surrogate import HeldOut, Source, Surrogate, describe
 from bt_jax.surrogates.timeline import Spline
@@ -21,23 +22,34 @@ _PEAK_OVER_RMS = 10  # nor are those that dip by this many times the RMS error t
 
 
 class Selection:
-    """A contest between regressors that give curves at `nodes`, judged at `times` among those.
+    """A contest between regressors that give `outputs` at `nodes`, judged at `times` among those.
 
     `jumps` are the times at which the feed jumps.
     """
 
     def __init__(
-        self, box: Box, times: np.ndarray, nodes: np.ndarray, jumps: ArrayLike = ()
+        self,
+        box: Box,
+        outputs: Outputs,
+        abscissa: str,
+        times: np.ndarray,
+        nodes: np.ndarray,
+        jumps: ArrayLike = (),
     ) -> None:
-        self.box, self.times, self.nodes, self.jumps = box, times, nodes, jumps
+        self.box, self.outputs, self.abscissa = box, outputs, abscissa
+        self.times, self.nodes, self.jumps = times, nodes, jumps
         self.scored = np.searchsorted(nodes, times)
         self.best: Regressor | None = None
         self.error = np.inf
 
     def consider(self, regressor: Regressor, held_out: Curves) -> float:
-        """Enter a candidate, and return the least e_l2 so far."""
+        """Enter a candidate, and return the least e_l2 so far, of the worst output."""
         cells = np.ix_(typical(held_out.points), self.scored)
-        error, _ = errors(regressor.at(held_out.points)[cells], held_out.curves[cells])
+        found, least = (
+            self.outputs.curves(regressor.at(held_out.points)),
+            floor(self.outputs.scales),
+        )
+        error = float(pooled_errors(found[cells], held_out.curves[cells], least).max())
         if error < self.error:
             self.best, self.error = regressor, error
         return self.error
@@ -54,12 +66,12 @@ class Selection:
         """The winner's surrogate. Simulated held-out curves also come `halfway` between nodes."""
         if self.best is None:
             raise SolveError("No fit to these curves is finite. Try another method.")
-        box, basis = self.box, principal_modes(training.curves)
+        box, basis = self.box, principal_modes(self.outputs.rows(training.curves))
         regressor = eqx.tree_at(
             lambda r: r.weights, self.best, np.asarray(self.best.weights) @ basis
         )
-        start = basis[0] * (identity.get("feed") == "washout")
-        modes = Spline.through(self.nodes, basis, 3 if halfway is None else 7, start, self.jumps)
+        shapes = self.outputs.curves(basis.T) * training.curves.any(axis=(0, 1))  # zero stays zero
+        modes = self._spline(np.moveaxis(shapes, 0, -1), 3 if halfway is None else 7, identity)
         fixed, case = describe(parameters, identity, box)
         defaults = dict(fixed) | {
             name: parameters[name]
@@ -70,6 +82,7 @@ class Selection:
             "regressor": regressor,
             "parameters": {name: np.array(x, dtype=float) for name, x in defaults.items()},
             "times": self.times,
+            "output_scales": self.outputs.scales,
             "training_points": box.from_unit(training.points),
         }
         unknown = jnp.full((), jnp.nan)
@@ -84,12 +97,22 @@ class Selection:
             last_time=float(self.times[-1]),
             case=case,
             source=source,
-            nonnegative=_nonnegative(np.vstack([training.curves, held_out.curves]), source),
+            nonnegative=self._nonnegative(np.vstack([training.curves, held_out.curves]), source),
+            outputs=self.outputs.names,
+            abscissa=self.abscissa,
+            first_time=float(modes.knots[0]),
         )
         return scored(unscored, held_out, self.nodes, source, halfway)
 
+    def _spline(self, shapes: np.ndarray, degree: int, identity: Mapping[str, str]) -> Spline:
+        """Only one solute is known before its first time: any of several may start loaded."""
+        known = self.abscissa == "time" and not self.outputs.names
+        start = shapes[0] * (identity.get("feed") == "washout") if known else None
+        return Spline.through(self.nodes, shapes, degree, start, self.jumps)
 
-def _nonnegative(curves: np.ndarray, source: Source) -> bool:
-    """Whether the curves stay at or above zero, as far as their accuracy tells."""
-    error = max(float(source.tolerance), float(source.error))
-    return bool(curves.min() >= -max(_PEAK_OVER_RMS * error, _ROUNDING) * curves.max())
+    def _nonnegative(self, curves: np.ndarray, source: Source) -> bool | tuple[bool, ...]:
+        """Whether each output stays at or above zero, as far as the curves' accuracy tells."""
+        error = max(float(source.tolerance), float(source.error))
+        highest = np.maximum(curves.max(axis=(0, 1)), floor(self.outputs.scales))
+        above = curves.min(axis=(0, 1)) >= -max(_PEAK_OVER_RMS * error, _ROUNDING) * highest
+        return tuple(above.tolist()) if self.outputs.names else bool(above)

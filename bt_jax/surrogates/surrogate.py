@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -16,12 +17,13 @@ from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Limits, Parameters
 from bt_jax.core.solution import Solution, Status
 from bt_jax.surrogates.box import Box
+from bt_jax.surrogates.outputs import floor
 from bt_jax.surrogates.posterior import Posterior
 from bt_jax.surrogates.regressor import Regressor, curve_errors
 from bt_jax.surrogates.timeline import Spline
 
 _BATCH = 1024  # points predicted at once: their features stay in the processor's cache
-_LEAST_SHARE = 1e-6  # of the feed: a slip or conversion below 1 ppm has its error measured on that
+_LEAST_SHARE = 1e-6  # of the scale: a slip or conversion below 1 ppm has its error measured on that
 
 
 class Source(eqx.Module):
@@ -45,6 +47,8 @@ class Source(eqx.Module):
 class HeldOut(eqx.Module):
     """Curves that a surrogate was not trained on, beside its own.
 
+    With several outputs, each array but the points has a last axis for those.
+
     Attributes:
         points: Their parameters, by name.
         true: The curves at the surrogate's `times`, one a row.
@@ -59,14 +63,9 @@ class HeldOut(eqx.Module):
     e_l2: Array
     between: Array | None
 
-    @property
-    def errors(self) -> np.ndarray:
-        """Each curve's relative L2 error."""
-        return curve_errors(np.asarray(self.found), np.asarray(self.true))
-
 
 class Surrogate(Model):
-    """A fast stand-in for a model, inside `ranges` and from time zero to the last of `times`.
+    """A fast stand-in for a model, inside `ranges` and from `first_time` to the last of `times`.
 
     The model's other parameters are held at their values in `parameters`.
 
@@ -75,7 +74,9 @@ class Surrogate(Model):
         times: The times on which it is scored.
         spread: For a process, its prior standard deviation at each knot of `modes`.
         case: The `identity` of the model that it stands for.
-        nonnegative: Whether its curves are cut off at zero, as those that it learnt stay above.
+        nonnegative: Whether it is cut off at zero, as its curves stay above; one for each output.
+        outputs: The names of its columns, as the model's.
+        abscissa: "time", or the parameter along which its curves run.
     """
 
     regressor: Regressor
@@ -91,7 +92,11 @@ class Surrogate(Model):
     fixed: tuple[tuple[str, float], ...] = eqx.field(static=True)
     last_time: float = eqx.field(static=True)
     case: tuple[tuple[str, str], ...] = eqx.field(static=True)
-    nonnegative: bool = eqx.field(static=True, default=False)
+    nonnegative: bool | tuple[bool, ...] = eqx.field(static=True, default=False)
+    outputs: tuple[str, ...] = eqx.field(static=True, default=())
+    output_scales: Array | None = None
+    abscissa: str = eqx.field(static=True, default="time")
+    first_time: float = eqx.field(static=True, default=0.0)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -110,28 +115,59 @@ class Surrogate(Model):
 
     @property
     def e_l2(self) -> float:
-        """The relative L2 error of the held-out curves but the corners, or their own if larger."""
+        """The relative L2 error of the held-out curves but the corners, or their own if larger.
+
+        Like the other errors, it is that of the worst output.
+        """
         return float(self.error)
 
     @property
     def e_max(self) -> float:
         """The relative L2 error of the worst held-out curve, or their own if that is larger."""
-        return max(float(self.held_out.errors.max()), float(self.source.error))
+        return max(float(self.held_out_errors.max()), float(self.source.error))
 
     @property
     def slip_error(self) -> float:
-        """The worst relative error of the held-out curves' last values."""
-        return self._worst_at_the_end(np.asarray(self.held_out.true)[:, -1])
+        """The worst relative error of the held-out curves' last values, or of all steady ones."""
+        return float(self._worst_values(self.held_out.true).max())
 
     @property
-    def conversion_error(self) -> float:
-        """The worst relative error of one less those, which under a step is the conversion."""
-        return self._worst_at_the_end(1 - np.asarray(self.held_out.true)[:, -1])
+    def conversion_error(self) -> float | None:
+        """That of one less those, which under a step is the conversion. None with `outputs`."""
+        return None if self.outputs else float(self._worst_values(1 - self.held_out.true))
 
-    def _worst_at_the_end(self, sizes: np.ndarray) -> float:
-        true, found = (np.asarray(x)[:, -1] for x in (self.held_out.true, self.held_out.found))
+    @property
+    def output_errors(self) -> dict[str, dict[str, float]]:
+        """`e_l2`, `e_max` and `slip_error` of each of `outputs`, by its name."""
+        own = float(self.source.error)
+        scores = {
+            "e_l2": np.maximum(self.held_out.e_l2, own),
+            "e_max": np.maximum(self.held_out_errors.max(axis=0), own),
+            "slip_error": self._worst_values(self.held_out.true),
+        }
+        return {
+            name: {score: float(each[k]) for score, each in scores.items()}
+            for k, name in enumerate(self.outputs)
+        }
+
+    @property
+    def held_out_errors(self) -> np.ndarray:
+        """Each held-out curve's relative L2 error, for each output."""
+        true, found = jax.device_get((self.held_out.true, self.held_out.found))
+        return curve_errors(found, true, floor(self.output_scales))
+
+    def _worst_values(self, sizes: Array) -> np.ndarray:
+        steady = np.s_[:, -1:] if self.abscissa == "time" else np.s_[:]
+        true, found, size = (
+            np.asarray(x)[steady] for x in (self.held_out.true, self.held_out.found, sizes)
+        )
         misses = np.maximum(abs(found - true), float(self.source.error) * abs(true))
-        return float((misses / np.maximum(abs(sizes), _LEAST_SHARE)).max())
+        least = _LEAST_SHARE * np.asarray(self.scales({}))
+        return np.asarray((misses / np.maximum(abs(size), least)).max(axis=(0, 1)))
+
+    def scales(self, parameters: Parameters) -> Array:
+        """The model's, in the middle of the ranges."""
+        return jnp.ones(()) if self.output_scales is None else self.output_scales
 
     @property
     def limits(self) -> Mapping[str, Limits]:
@@ -140,7 +176,7 @@ class Surrogate(Model):
 
     @property
     def window(self) -> Limits:
-        return Limits(0.0, self.last_time)
+        return Limits(self.first_time, self.last_time)
 
     @property
     def identity(self) -> Mapping[str, str]:
@@ -171,7 +207,7 @@ class Surrogate(Model):
     def _cut_off(self, curves: Any) -> Any:
         """Unlike `maximum`, `where` keeps the whole slope of a value that is exactly zero."""
         where = curves.__array_namespace__().where
-        return where(curves < 0, 0.0, curves) if self.nonnegative else curves
+        return where(curves < np.where(self.nonnegative, 0, -np.inf), 0.0, curves)
 
     def standard_deviation(self, parameters: Parameters, times: ArrayLike) -> Array:
         """A process's error bars: the model's curve lies within 1.96 of these 95 % of the time.
@@ -182,8 +218,9 @@ class Surrogate(Model):
             raise InputError(f"Only the method 'gp' gives error bars, not {self.method!r}.")
         full, checked = self.admit(parameters, times)
         deviation = self.regressor.deviation(jnp.stack(self.box.to_unit(full)))
-        own = deviation * jnp.interp(checked, self.modes.knots, self.spread)
-        size = jnp.sqrt(jnp.mean(self(parameters, self.times) ** 2))
+        along = partial(jnp.interp, checked, self.modes.knots)
+        own = deviation * jnp.apply_along_axis(along, 0, self.spread)
+        size = jnp.sqrt(jnp.mean(self(parameters, self.times) ** 2, axis=0))
         refused = 0 * self(parameters, times)  # NaN where a traced call is out of range
         return jnp.hypot(own, self.source.reduced * self.source.error * size / 1.96) + refused
 
@@ -193,9 +230,9 @@ class Surrogate(Model):
         If `model` has `checked` each result, other walls will do, and so will an identity that
         says less of the velocities and the rate, as those of format 1 do.
         """
-        mine: dict[str, object] = {**dict(self.fixed), **self.identity}
+        mine: dict[str, object] = {**dict(self.fixed), **self.identity, **_axes(self)}
         fixed, case = describe(model.parameters, model.identity, self.box)
-        theirs: dict[str, object] = dict(fixed + case)
+        theirs: dict[str, object] = {**dict(fixed + case), **_axes(model)}
         # Curves from a laboratory carry no case, so only what they state can differ.
         names = {**mine, **theirs} if self.case else mine
         if checked:
@@ -210,6 +247,10 @@ class Surrogate(Model):
                 f"The surrogate was trained for another case: {'; '.join(differences)}. "
                 "Train one for this case."
             )
+
+
+def _axes(model: Model) -> dict[str, str]:
+    return {"the abscissa": model.abscissa, "the output": ", ".join(model.outputs) or "one solute"}
 
 
 def describe(
@@ -236,4 +277,4 @@ def predict(
 @jax.jit
 def _predict(regressor: Regressor, modes: Spline, batches: Array, times: Array) -> Array:
     amplitudes = jax.lax.map(jax.vmap(regressor), batches)
-    return amplitudes.reshape(-1, amplitudes.shape[-1]) @ modes(times).T
+    return jnp.inner(amplitudes.reshape(-1, amplitudes.shape[-1]), modes(times))

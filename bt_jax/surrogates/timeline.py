@@ -4,27 +4,70 @@ import itertools
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
 from numpy.typing import ArrayLike
 
+from bt_jax.core import sizes
+from bt_jax.core.errors import InputError
+from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model
 
 _INTERVALS = 200  # no gap is much longer than the window over this
 _GROWTH = 0.08  # after a jump in the feed, a gap is this share of the time since
 _EARLIEST = 1e-3  # the first gap after a jump, as a share of the longest
+# Along a parameter each node costs a steady solve, so there are far fewer.
+_STEADY_INTERVALS = 32
+_STEADY_RATIO = 1.25  # the most between neighbours, for a parameter that spans decades
+
+
+def checked_times(times: ArrayLike, abscissa: str) -> np.ndarray:
+    """`times` as floats, or an error if a surrogate cannot be scored on them."""
+    times = np.asarray(times, dtype=float)
+    sizes.TIMES.require(times.size)
+    rising = times.ndim == 1 and np.isfinite(times).all() and (np.diff(times) > 0).all()
+    if abscissa != "time":
+        if not (rising and times.size > 1):
+            raise InputError(f"Training needs two or more finite values of {abscissa} that rise.")
+    elif not (rising and times.size and times[0] >= 0 and times[-1] > 0):
+        raise InputError("Training needs finite times that rise from zero or later. Sort them.")
+    return times
+
+
+def learnt_times(model: Model, times: np.ndarray) -> np.ndarray:
+    """`times`, with enough others for a spline to follow the model's curves."""
+    if model.abscissa != "time":
+        return _subdivided(times)
+    return graded_times(times, front_times(model, times[-1]))
 
 
 def front_times(model: Model, last: float) -> np.ndarray:
-    """When fronts start: at zero, and at the largest few jumps or sharp turns of the feed."""
-    if (feed := getattr(model, "feed", None)) is None:
-        return np.zeros(1)
-    turns = np.abs(np.asarray(feed.bends)) * last / _INTERVALS  # what they add within one gap
-    sizes = np.abs(np.asarray(feed.jumps)) + np.minimum(turns, 1) * (turns > 1e-2)
-    largest = np.argsort(-sizes)[:8]
-    return np.union1d(0.0, np.asarray(feed.knots)[largest[sizes[largest] > 1e-9]])
+    """When fronts start: at zero, and at the largest few jumps or sharp turns of each feed."""
+    if model.abscissa != "time":
+        return np.zeros(0)
+    starts = np.zeros(1)
+    for feed in jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Feed)):
+        if isinstance(feed, Feed):
+            turns = np.abs(np.asarray(feed.bends)) * last / _INTERVALS  # what they add in one gap
+            steps = np.abs(np.asarray(feed.jumps)) + np.minimum(turns, 1) * (turns > 1e-2)
+            largest = np.argsort(-steps)[:8]
+            starts = np.union1d(starts, np.asarray(feed.knots)[largest[steps[largest] > 1e-9]])
+    return starts
+
+
+def _subdivided(values: np.ndarray) -> np.ndarray:
+    """A parameter's `values`, with each gap split: in equal ratios where it is positive."""
+    nodes = [values[:1]]
+    for low, high in itertools.pairwise(values):
+        parts = _STEADY_INTERVALS * (high - low) / np.ptp(values)
+        if low > 0:
+            parts = max(parts, np.log(high / low) / np.log(_STEADY_RATIO))
+        spaced = np.geomspace if low > 0 else np.linspace
+        nodes.append(spaced(low, high, max(round(parts), 1) + 1)[1:])
+    return np.concatenate(nodes)
 
 
 def graded_times(times: np.ndarray, jumps: np.ndarray) -> np.ndarray:
@@ -53,7 +96,7 @@ class Spline(eqx.Module):
 
     Attributes:
         knots: The ends of the pieces.
-        taylor: Shape (degree + 1, pieces, functions), the highest power first.
+        taylor: Shape (degree + 1, pieces, *functions), the highest power first.
     """
 
     knots: Array
@@ -61,11 +104,16 @@ class Spline(eqx.Module):
 
     @classmethod
     def through(
-        cls, times: np.ndarray, values: np.ndarray, degree: int, start: np.ndarray, jumps: ArrayLike
+        cls,
+        times: np.ndarray,
+        values: np.ndarray,
+        degree: int,
+        start: np.ndarray | None,
+        jumps: ArrayLike,
     ) -> Self:
-        """Interpolate the columns of `values`, anew from the time nearest to each of `jumps`.
+        """Interpolate the rows of `values`, anew from the time nearest to each of `jumps`.
 
-        Where the first time is not zero, a straight line leads to it from `start`.
+        Where the first time is not zero, a straight line leads to it from any `start`.
         """
         breaks = np.abs(times - np.reshape(jumps, (-1, 1))).argmin(axis=1)
         parts = []
@@ -81,17 +129,17 @@ class Spline(eqx.Module):
                 ]
             )
         taylor = np.concatenate(parts, axis=1)[::-1]
-        if times[0] > 0:
+        if start is not None and times[0] > 0:
             line = np.zeros_like(taylor[:, :1])
             line[-2:, 0] = (values[0] - start) / times[0], start
             times, taylor = np.append(0.0, times), np.concatenate([line, taylor], axis=1)
         return cls(jnp.asarray(times), jnp.asarray(taylor))
 
     def __call__(self, times: Array) -> Array:
-        """The functions at `times`, shape (times, functions)."""
+        """The functions at `times`, shape (times, *functions)."""
         piece = jnp.searchsorted(self.knots[1:-1], times, side="right")
-        since = (times - self.knots[piece])[:, None]
         value, *lower = self.taylor[:, piece]
+        since = jnp.expand_dims(times - self.knots[piece], range(1, value.ndim))
         for coefficient in lower:
             value = value * since + coefficient
         return value

@@ -14,6 +14,9 @@ from bt_jax.io.results import Curves, load_media_curves, save_curves
 _SAVE_EVERY = 2.0  # seconds
 _REST = 10  # a large file waits this many times as long as it took to save
 
+AXES = ("outputs", "abscissa")
+"""The attributes of `Curves` that say what its axes are."""
+
 
 class OtherRun(InputError):
     """A file from which this run cannot go on."""

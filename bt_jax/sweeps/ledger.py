@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from bt_jax.core.errors import InputError
 from bt_jax.core.model import Progress
 from bt_jax.io.results import NO_FLOW, PENDING, Curves
-from bt_jax.sweeps.checkpoint import Checkpoint, load_earlier, other_run, require_same
+from bt_jax.sweeps.checkpoint import AXES, Checkpoint, load_earlier, other_run, require_same
 
 
 class Ledger:
@@ -20,6 +22,7 @@ class Ledger:
     ) -> None:
         self._entries, self._progress = blanks, progress
         self._checkpoint = Checkpoint(Path(path), lambda: self.entries) if path else None
+        self._shaped = False
         self._done, self._total = 0, sum(len(blank.status) for blank in blanks.values())
 
     @property
@@ -60,11 +63,14 @@ class Ledger:
 
     def begin(self, name: str, plan: Curves) -> np.ndarray:
         """Note what is known of a medium's model, and return its pending samples."""
+        if not plan.failure:
+            self._take_axes(name, plan)
+            self._shaped = True
         entry = self._entries[name]
         status = np.where(entry.status == PENDING, plan.status, entry.status)
         reduced = plan.reduced_error if entry.reduced_error is None else entry.reduced_error
         self._entries[name] = replace(
-            plan, curves=entry.curves, status=status, errors=entry.errors, reduced_error=reduced
+            plan, status=status, reduced_error=reduced, **_parts(entry, "curves", "errors", *AXES)
         )
         self._done = sum(int((each.status != PENDING).sum()) for each in self._entries.values())
         self._advance(0)
@@ -86,6 +92,16 @@ class Ledger:
             self._checkpoint.save_if_due()
         self._advance(len(rows))
 
+    def _take_axes(self, name: str, plan: Curves) -> None:
+        """All media share the outputs and abscissa, which are unknown until a model is made."""
+        axes = _parts(plan, *AXES)
+        if axes == _parts(self._entries[name], *AXES):
+            return
+        if self._shaped or any(map(_started, self._entries.values())):
+            raise InputError(f"The model of {name!r} has other outputs than those before it.")
+        for other, entry in self._entries.items():
+            self._entries[other] = replace(entry, curves=np.full(plan.curves.shape, np.nan), **axes)
+
     def _advance(self, count: int) -> None:
         self._done += count
         self._progress("Simulating curves", self._done, self._total)
@@ -105,7 +121,8 @@ class Ledger:
                 raise other_run(path, f"medium {name!r}")
         # All models are made the same way, so one vouches for the settings of all.
         for name in started[:1]:
-            require_same(path, plan_of(name), earlier[name], "identity", "parameters", "tolerance")
+            settings = "identity", "parameters", "tolerance", *AXES
+            require_same(path, plan_of(name), earlier[name], *settings)
         if started:
             self._entries = earlier
             for entry in earlier.values():
@@ -113,6 +130,10 @@ class Ledger:
                 if entry.reduced_error is not None:  # format 1 vouched for no single curve
                     unchecked = (entry.status == 0) & np.isnan(entry.errors)
                     entry.status[unchecked], entry.curves[unchecked] = PENDING, np.nan
+
+
+def _parts(curves: Curves, *names: str) -> dict[str, Any]:
+    return {name: getattr(curves, name) for name in names}
 
 
 def _started(entry: Curves) -> bool:

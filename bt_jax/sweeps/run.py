@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core.errors import InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
-from bt_jax.core.parameters import Ranges
+from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.io.files import exclusive, require_suffix
 from bt_jax.io.results import SOLE, Curves
 from bt_jax.medium import Medium
@@ -20,10 +20,11 @@ from bt_jax.sweeps.work import Design, Job, Local
 
 def sweep(
     model: Model | Callable[[], Model],
-    ranges: Ranges,
-    times: ArrayLike,
-    samples: int,
+    ranges: Ranges | None = None,
+    times: ArrayLike = (),
+    samples: int = 1,
     *,
+    points: Parameters | None = None,
     seed: int = 0,
     path: str | Path | None = None,
     overwrite: bool = False,
@@ -31,12 +32,13 @@ def sweep(
     case: str = "",
     progress: Progress = silent,
 ) -> Curves:
-    """The model's curves at `samples` points that fill the ranges.
+    """The model's curves at `samples` points that fill the ranges, or at given `points`.
 
     A point that fails is recorded in `status`, with NaN for its curve.
 
     Args:
         model: A model, or a function that makes it where the sweep runs.
+        points: In place of `ranges` and `samples`: equally long arrays of values, by name.
         path: Where to store the result. Until it is complete it grows beside that, under the
             suffix .partial, from which the same call goes on after an interruption.
         overwrite: Replace what `path` holds.
@@ -45,17 +47,18 @@ def sweep(
         case: The text of the case file, to store with the curves.
     """
     job = Job((lambda: model) if isinstance(model, Model) else model)
-    design = Design.of(ranges, times, samples, seed, case)
+    design = Design.of(ranges, samples, points, times, seed, case)
     return _run({SOLE: job}, design, path, overwrite, scheduler, progress)[SOLE]
 
 
 def sweep_media(
     build: Callable[[Medium], Model],
     media: Mapping[str, Medium],
-    ranges: Ranges,
-    times: ArrayLike,
+    ranges: Ranges | None = None,
+    times: ArrayLike = (),
     samples: int = 1,
     *,
+    points: Parameters | None = None,
     seed: int = 0,
     path: str | Path | None = None,
     overwrite: bool = False,
@@ -77,7 +80,7 @@ def sweep_media(
     jobs = {
         name: Job(partial(_if_open, build, medium), medium.digest) for name, medium in media.items()
     }
-    design = Design.of(ranges, times, samples, seed, case, len(jobs))
+    design = Design.of(ranges, samples, points, times, seed, case, len(jobs))
     return _run(jobs, design, path, overwrite, scheduler, progress)
 
 

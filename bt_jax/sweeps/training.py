@@ -12,7 +12,7 @@ from bt_jax.io.files import exclusive
 from bt_jax.io.results import SOLE, Curves
 from bt_jax.surrogates.box import Box
 from bt_jax.surrogates.solves import Solved, Solves
-from bt_jax.sweeps.checkpoint import Checkpoint, load_earlier, other_run, require_same
+from bt_jax.sweeps.checkpoint import AXES, Checkpoint, load_earlier, other_run, require_same
 
 
 @contextmanager
@@ -51,7 +51,7 @@ class _StoredSolves(Solves):
     def _take_over(self, path: Path, plan: Curves) -> None:
         if (earlier := load_earlier(path).get(SOLE)) is None:
             raise other_run(path, "media")
-        require_same(path, plan, earlier, "ranges", "times", "identity", "parameters")
+        require_same(path, plan, earlier, "ranges", "times", "identity", "parameters", *AXES)
         kept = earlier.solved()
         points = zip(*(kept.points[name].tolist() for name in self.box.names), strict=True)
         self.tolerance = kept.tolerance or 0.0

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
-from bt_jax.core.parameters import Ranges
+from bt_jax.core.parameters import Parameters, Ranges, numbers
 from bt_jax.io.results import NO_FLOW, Curves
 from bt_jax.surrogates import design
 from bt_jax.sweeps.ledger import Ledger
@@ -33,19 +34,35 @@ class Design:
     points: dict[str, np.ndarray]
     times: np.ndarray
     case: str
+    media: int
 
     @classmethod
     def of(
-        cls, ranges: Ranges, times: ArrayLike, samples: int, seed: int, case: str, media: int = 1
+        cls,
+        ranges: Ranges | None,
+        samples: int,
+        points: Parameters | None,
+        times: ArrayLike,
+        seed: int,
+        case: str,
+        media: int = 1,
     ) -> Self:
-        sizes.require_curves(samples, np.size(times), media)
+        """At `points`, or else at `samples` that fill the ranges."""
+        times = numbers("times", times, durations=True)
+        if points is not None:
+            if ranges or samples != 1:
+                raise InputError("Give either `points`, or ranges and a number of samples.")
+            columns = _columns(points)
+            sizes.require_curves(max(map(len, columns.values())), times.size, media)
+            ends = {name: (float(x.min()), float(x.max())) for name, x in columns.items()}
+            return cls(ends, columns, times, case, media)
+        sizes.require_curves(samples, times.size, media)
         if samples < 1:
             raise InputError(f"A sweep needs at least one sample, not {samples}.")
         if not ranges and samples > 1:
             raise InputError(f"{samples} samples need a range to fill, such as Da from 0.1 to 10.")
-        points = design(ranges, samples, seed) if ranges else {}
-        spans = {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
-        return cls(spans, points, np.asarray(times, float), case)
+        spans = {name: (float(low), float(high)) for name, (low, high) in (ranges or {}).items()}
+        return cls(spans, design(ranges, samples, seed) if ranges else {}, times, case, media)
 
     def blank(self, job: Job) -> Curves:
         """The pending curves of a model that is not made yet."""
@@ -53,6 +70,14 @@ class Design:
         return Curves.pending(
             self.points, self.times, ranges=self.ranges, identity=identity, case=self.case
         )
+
+
+def _columns(points: Parameters) -> dict[str, np.ndarray]:
+    columns = {name: numbers(name, points[name]) for name in points}  # as a DataFrame allows
+    shapes = {column.shape for column in columns.values()}
+    if len(shapes) != 1 or not all(x.ndim == 1 and x.size for x in columns.values()):
+        raise InputError("Give each parameter of `points` as a 1D array, all of the same length.")
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +108,8 @@ class Solver:
             )
         for end in (0, 1):
             model.admit({name: ends[end] for name, ends in design.ranges.items()}, design.times)
+        columns = design.media * (len(model.outputs) or 1)
+        sizes.require_curves(len(blank.status), design.times.size, columns)
         plan = Curves.planned(
             model, design.points, design.times, ranges=design.ranges, case=design.case
         )
@@ -91,11 +118,14 @@ class Solver:
 
     def reduced(self, progress: Progress = silent) -> Self:
         """With a stand-in, where that is the cheaper way to all of the curves."""
+        if self.full is None:
+            return self
         plan = self.plan
-        fast = self.full and self.full.for_sweep(
-            plan.ranges, plan.times, len(plan.status), progress
-        )
-        if fast is self.full:
+        held = {name: jnp.asarray(low) for name, (low, high) in plan.ranges.items() if low == high}
+        model = self.full.replaced(parameters=self.full.parameters | held) if held else self.full
+        ranges = {name: ends for name, ends in plan.ranges.items() if name not in held}
+        fast = model.for_sweep(ranges, plan.times, len(plan.status), progress)
+        if fast is model:
             return self
         return replace(self, plan=replace(plan, reduced_error=0.0), fast=fast)
 
