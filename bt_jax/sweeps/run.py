@@ -48,6 +48,8 @@ def sweep(
     """
     job = Job((lambda: model) if isinstance(model, Model) else model)
     design = Design.of(ranges, samples, points, times, seed, case)
+    if isinstance(model, Model):
+        design.check(model)  # before any memory or file is taken
     return _run({SOLE: job}, design, path, overwrite, scheduler, progress)[SOLE]
 
 

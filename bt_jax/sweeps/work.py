@@ -64,6 +64,13 @@ class Design:
         spans = {name: (float(low), float(high)) for name, (low, high) in (ranges or {}).items()}
         return cls(spans, design(ranges, samples, seed) if ranges else {}, times, case, media)
 
+    def check(self, model: Model) -> None:
+        """Refuse what the model does not admit, and more of its values than can be held."""
+        for end in (0, 1):
+            model.admit({name: ends[end] for name, ends in self.ranges.items()}, self.times)
+        samples = max(map(len, self.points.values()), default=1)
+        sizes.require_curves(samples, self.times.size, self.media * (len(model.outputs) or 1))
+
     def blank(self, job: Job) -> Curves:
         """The pending curves of a model that is not made yet."""
         identity = {"medium": job.digest} if job.digest else {}
@@ -106,10 +113,7 @@ class Solver:
             return cls(
                 replace(blank, status=np.full_like(blank.status, NO_FLOW), failure=str(error))
             )
-        for end in (0, 1):
-            model.admit({name: ends[end] for name, ends in design.ranges.items()}, design.times)
-        columns = design.media * (len(model.outputs) or 1)
-        sizes.require_curves(len(blank.status), design.times.size, columns)
+        design.check(model)
         plan = Curves.planned(
             model, design.points, design.times, ranges=design.ranges, case=design.case
         )

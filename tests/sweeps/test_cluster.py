@@ -15,6 +15,7 @@ import pytest
 
 from bt_jax import BtJaxError, InputError, Medium, load_curves, sweep, sweep_media
 from tests.cli.running import refusal, run
+from tests.surrogates.chain import Chain
 from tests.sweeps.tank import RANGES, TIMES, Tank, tank
 
 LOOPBACK = "127.0.0.1"
@@ -80,6 +81,12 @@ def test_media_begun_here_are_finished_there(cluster, tmp_path):
         assert np.array_equal(found[name].status, alone.status)
     with pytest.raises(InputError, match="Did you mean 'rate'"):
         sweep(tank(), {"rat": (1, 2)}, TIMES, 2, scheduler=cluster.client)
+
+
+def test_outputs_that_only_a_worker_knows_come_back(cluster):
+    found = sweep(lambda: Chain(), times=TIMES, points={"k1": [1, 2]}, scheduler=cluster.client)
+    assert found.outputs == Chain().outputs
+    np.testing.assert_allclose(found.curves[1, :, 0], 2 / 3 * (1 - np.exp(-3 * TIMES)))
 
 
 def test_a_worker_is_killed_midway_and_the_model_is_sent_once(cluster, tmp_path):
