@@ -36,7 +36,9 @@ def _surrogate(path: Path, figure: Path | None) -> Report:
     for name, (low, high) in (found.ranges | {found.abscissa: window}).items():
         report.lines[f"Range of {name}"] = f"{low:g} to {high:g} {unit(name)}".strip()
     if found.fixed:
-        report.lines["Held"] = describe(dict(found.fixed))
+        report.lines["Held"] = describe(dict(found.fixed), units=True)
+    if found.identity:
+        report.lines["Case"] = "; ".join(f"{key}: {text}" for key, text in found.case)
     if figure:
         from bt_jax.plot.training import plot_training
 

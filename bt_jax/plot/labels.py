@@ -36,7 +36,7 @@ def label(axes: Any, times: ArrayLike, abscissa: str, ylabel: str) -> None:
     axes.set(xlabel=heading(abscissa), ylabel=ylabel)
     axes.ticklabel_format(axis="y", style="sci", scilimits=(-2, 4))
     axes.grid(alpha=0.3)
-    if np.min(times) > 0 and np.median(times) < np.max(times) / 10:
+    if np.min(times) > 0 and np.median(np.asarray(times)) < np.max(times) / 10:
         axes.set_xscale("log")
     else:
         axes.ticklabel_format(axis="x", style="sci", scilimits=(-2, 4))

@@ -7,6 +7,7 @@ axis for one solute.
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bt_jax.core.model import Model
 from bt_jax.core.solution import SMALLEST_CURVE
@@ -42,7 +43,7 @@ class Outputs(NamedTuple):
         return rows.reshape(len(rows), -1, *self.sizes.shape) * self.sizes
 
 
-def floor(scales: np.ndarray | None) -> np.ndarray:
+def floor(scales: ArrayLike | None) -> np.ndarray:
     """The RMS below which an output's error is absolute, as a solver's is."""
     return np.zeros(()) if scales is None else SMALLEST_CURVE * np.asarray(scales)
 
