@@ -4,7 +4,6 @@ import itertools
 from typing import Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError
-from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model
 
 _INTERVALS = 200  # no gap is much longer than the window over this
@@ -49,12 +47,13 @@ def front_times(model: Model, last: float) -> np.ndarray:
     if model.abscissa != "time":
         return np.zeros(0)
     starts = np.zeros(1)
-    for feed in jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Feed)):
-        if isinstance(feed, Feed):
-            turns = np.abs(np.asarray(feed.bends)) * last / _INTERVALS  # what they add in one gap
-            steps = np.abs(np.asarray(feed.jumps)) + np.minimum(turns, 1) * (turns > 1e-2)
-            largest = np.argsort(-steps)[:8]
-            starts = np.union1d(starts, np.asarray(feed.knots)[largest[steps[largest] > 1e-9]])
+    if (feed := getattr(model, "feed", None)) is None:
+        return starts
+    for jumps, bends in zip(*np.atleast_2d(feed.jumps, feed.bends), strict=True):
+        turns = np.abs(bends) * last / _INTERVALS  # what they add within one gap
+        steps = np.abs(jumps) + np.minimum(turns, 1) * (turns > 1e-2)
+        largest = np.argsort(-steps)[:8]
+        starts = np.union1d(starts, np.asarray(feed.knots)[largest[steps[largest] > 1e-9]])
     return starts
 
 

@@ -1,12 +1,13 @@
 """Surrogates of several outputs, and of steady results along a parameter."""
 
 import functools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
-from bt_jax import Feed, InputError, load, save, train, train_on_curves
+from bt_jax import InputError, load, save, train, train_on_curves
 from bt_jax.surrogates import design
 from bt_jax.surrogates.timeline import front_times, learnt_times
 from bt_jax.surrogates.training import shortfall
@@ -76,10 +77,9 @@ def test_supplied_outputs_are_cut_off_each_by_itself_and_have_no_assumed_start()
 
 
 def test_every_species_feed_starts_fronts():
-    class Fed(Chain):
-        feeds: tuple = (Feed.pulse(0.3), Feed.pulse(0.7))
-
-    assert front_times(Fed(), 1.0).tolist() == [0, 0.3, 0.7]
+    jumps = np.array([[1, -1, 0, 0], [1, 0, 0, -1]])
+    feed = SimpleNamespace(knots=np.array([0, 0.3, 0.5, 0.7]), jumps=jumps, bends=0 * jumps)
+    assert front_times(SimpleNamespace(abscissa="time", feed=feed), 1.0).tolist() == [0, 0.3, 0.7]
 
 
 def test_a_light_off_curve_is_followed_between_few_temperatures():
