@@ -103,26 +103,26 @@ def _from_file(
 ) -> "Surrogate":
     from bt_jax.io.results import load_curves
     from bt_jax.surrogates import Source, train_on_curves
-    from bt_jax.surrogates.box import Box
-    from bt_jax.surrogates.outputs import central_scales
+    from bt_jax.surrogates.outputs import resolved_scales
     from bt_jax.surrogates.training import score_on_full_solves
 
     sweep = load_curves(path, model.identity.get("medium")).solved()
     tolerance = sweep.tolerance or 0.0
     held = {name: low for name, (low, high) in sweep.ranges.items() if low == high}
-    box = Box.of({name: ends for name, ends in sweep.ranges.items() if name not in held})
-    same = sweep.outputs == model.outputs and set(box.names) <= set(model.limits)
+    ranges = {name: ends for name, ends in sweep.ranges.items() if name not in held}
+    alike = sweep.outputs and sweep.outputs == model.outputs  # another case is refused below
+    scales = resolved_scales(model, sweep.points, sweep.times, sweep.curves) if alike else None
     found = train_on_curves(
-        {name: sweep.points[name][:budget] for name in box.names},
+        {name: sweep.points[name][:budget] for name in ranges},
         sweep.times,
         sweep.curves[:budget],
         method,
-        ranges=box.ranges,
+        ranges=ranges,
         parameters=sweep.parameters | held,
         identity=sweep.identity,
         source=Source(tolerance, tolerance),
         outputs=sweep.outputs,
-        scales=central_scales(model, box) if same else None,  # another case is refused below
+        scales=scales,
         abscissa=sweep.abscissa,
         seed=seed,
         **options,

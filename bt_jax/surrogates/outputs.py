@@ -4,14 +4,18 @@ Regressors see only such rows. Everywhere else curves are (curves, times, output
 axis for one solute.
 """
 
+import functools
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bt_jax.core.model import Model
+from bt_jax.core.parameters import Parameters
 from bt_jax.core.solution import SMALLEST_CURVE
-from bt_jax.surrogates.box import Box
+from bt_jax.surrogates.solves import tolerance_of
+
+_LEAST_TRACE = 1e-9  # of its scale: a smaller output may be little more than rounding
 
 
 class Outputs(NamedTuple):
@@ -48,7 +52,34 @@ def floor(scales: ArrayLike | None) -> np.ndarray:
     return np.zeros(()) if scales is None else SMALLEST_CURVE * np.asarray(scales)
 
 
-def central_scales(model: Model, box: Box) -> np.ndarray:
-    """The model's scales in the middle of the box."""
-    centre = {name: np.mean(ends) for name, ends in box.ranges.items()}
-    return np.asarray(model.scales(model.parameters | centre))
+def resolved_scales(
+    model: Model, points: Parameters, times: np.ndarray, curves: np.ndarray
+) -> np.ndarray:
+    """The scales of a model that gave `curves` at `points`, lowered for traces that it resolves.
+
+    An output below the floor may be a by-product, or mere noise that would spoil the fit of all.
+    A tighter solve where it is largest tells which.
+    """
+    scales = np.array(model.scales(model.parameters | {n: np.median(x) for n, x in points.items()}))
+    if not model.outputs:
+        return scales
+    tolerance, sizes = tolerance_of(model), np.sqrt(np.mean(curves**2, axis=1))
+    tighter, pooled = model.with_tolerance(tolerance / 10) if tolerance else model, _rms(sizes)
+
+    @functools.cache
+    def change(row: int) -> np.ndarray:
+        point = {name: x[row] for name, x in points.items()}
+        return _rms(np.asarray(tighter.solve(point, times, throw=False).curve) - curves[row])
+
+    if tolerance and tolerance_of(tighter) >= tolerance:
+        return scales
+    for k in np.flatnonzero((pooled > 0) & (pooled < floor(scales))):
+        row = int(sizes[:, k].argmax())
+        excess = change(row)[k] / sizes[row, k] / tolerance if tolerance else 0.0
+        lowest = np.maximum(excess * pooled[k], _LEAST_TRACE * scales[k])  # NaN after a failure
+        scales[k] = np.fmin(scales[k], lowest / SMALLEST_CURVE)
+    return scales
+
+
+def _rms(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

@@ -166,7 +166,7 @@ class Surrogate(Model):
         return np.asarray((misses / np.maximum(abs(size), least)).max(axis=(0, 1)))
 
     def scales(self, parameters: Parameters) -> Array:
-        """The model's, in the middle of the ranges."""
+        """The model's, in the middle of the ranges; lower for a trace that it resolves."""
         return jnp.ones(()) if self.output_scales is None else self.output_scales
 
     @property

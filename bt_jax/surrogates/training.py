@@ -16,7 +16,7 @@ from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Ranges
 from bt_jax.surrogates import methods
 from bt_jax.surrogates.box import Box, scoring_design
-from bt_jax.surrogates.outputs import Outputs, central_scales
+from bt_jax.surrogates.outputs import Outputs, resolved_scales
 from bt_jax.surrogates.regressor import Samples
 from bt_jax.surrogates.scoring import Curves, check_curves, extreme_points, scored, with_extremes
 from bt_jax.surrogates.selection import Selection
@@ -168,7 +168,8 @@ def _learn(
             yield solved
 
     true, source = _reference(counted(solves.at(scoring, model)), model)
-    outputs = Outputs.of(model.outputs, central_scales(model, box), true)
+    scales = resolved_scales(model, box.from_unit(scoring), grid, true)
+    outputs = Outputs.of(model.outputs, scales, true)
 
     def simulate(points: np.ndarray) -> np.ndarray:
         found = counted(solves.at(points, model, reduced))
