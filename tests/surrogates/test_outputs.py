@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from bt_jax import InputError, load, save, train, train_on_curves
+from bt_jax import InputError, Solution, load, save, train, train_on_curves
 from bt_jax.surrogates import design
 from bt_jax.surrogates.timeline import front_times, learnt_times
 from bt_jax.surrogates.training import shortfall
@@ -55,6 +55,28 @@ def test_a_stored_process_has_slopes_and_error_bars_for_each_output(tmp_path):
     assert (covered > 0.85).all() and (covered < 1).all()
     with pytest.raises(InputError, match=r"abscissa was time.*output was A, B, C"):
         process.require_case(LightOff())
+
+
+def test_a_trace_far_below_its_scale_is_learnt_but_a_solvers_noise_is_not():
+    class Noisy(Chain):
+        tolerance: float = 1e-3
+
+        def with_tolerance(self, tolerance):
+            return self.replaced(tolerance=min(tolerance, self.tolerance))
+
+        def scales(self, parameters):
+            return np.full(5, 2.0)
+
+        def solve(self, parameters, times, throw=True):
+            curve = np.array(MODEL(parameters, times))
+            curve[:, 3] = 1e-4 * self.tolerance * rng.random(len(times))
+            return Solution(curve, 0, self.tolerance)
+
+    rng = np.random.default_rng(0)
+    surrogate = train(Noisy(), RANGES, TIMES, "cross", tolerance=1e-4)
+    error = relative_error(*(m.curves(POINTS, TIMES)[..., 1] for m in (surrogate, MODEL)))
+    assert error == pytest.approx(surrogate.output_errors["B"]["e_l2"], rel=0.5)
+    assert max(error, surrogate.e_l2) < 1e-4
 
 
 def test_supplied_outputs_are_cut_off_each_by_itself_and_have_no_assumed_start():
