@@ -1,7 +1,7 @@
 """One-dimensional column models, for curves measured without a scan."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
@@ -24,10 +25,10 @@ _EQUILIBRIUM = {
     "retardation": _POSITIVE,
     "decay": Limits(),
 }
-LIMITS = {
-    "equilibrium": _EQUILIBRIUM,
-    "two-region": _EQUILIBRIUM | {"beta": Limits(high=1.0, open_low=True), "omega": Limits()},
-}
+_IMMOBILE = {"beta": Limits(high=1.0, open_low=True), "omega": Limits(), "immobile_decay": Limits()}
+LIMITS = {"equilibrium": _EQUILIBRIUM, "two-region": _EQUILIBRIUM | _IMMOBILE}
+_CONCENTRATIONS = ("flux", "resident", "total")
+_ENDS = ("open", "closed")
 _TERMS = 256  # resolves fronts up to a Péclet number of about 30,000
 _DAMPING = 23.0  # aliasing is exp(-23); rounding errors grow by exp(23 / 2)
 _LONG_AGO = 10  # a ramp this many of its lengths ago is inverted whole; sooner, a digit may cancel
@@ -35,14 +36,16 @@ _TIMES_AT_ONCE = 1024  # their terms take 4 MB, and are recomputed for a gradien
 
 
 class ColumnModel(Model):
-    """A semi-infinite column with a flux inlet, read at `length`, in any consistent units.
+    """A column with a flux inlet, read at `length`, in any consistent units.
 
         β R ∂c/∂t = D ∂²c/∂x² − v ∂c/∂x − ω (v/L)(c − s) − μ c
-        (1 − β) R ∂s/∂t = ω (v/L)(c − s)
+        (1 − β) R ∂s/∂t = ω (v/L)(c − s) − μₛ s
 
     The parameters are `velocity` v, `dispersion` D, `retardation` R (1 if left out) and `decay` μ
-    (0 if left out). The two-region model adds `beta` and `omega`; the equilibrium one has β = 1.
-    `concentration` is "resident" for c, or "flux" for c − (D/v) ∂c/∂x.
+    (0 if left out). The two-region model adds `beta`, `omega` and `immobile_decay` μₛ (0 if left
+    out); the equilibrium one has β = 1. `concentration` is "flux" for c − (D/v) ∂c/∂x, "resident"
+    for c, or "total" for β R c + (1 − β) R s. With `end="open"` the column goes on without end. A
+    "closed" one ends at `length`, with no gradient there (Danckwerts).
     """
 
     length: Array
@@ -50,6 +53,7 @@ class ColumnModel(Model):
     feed: Feed
     model: str = eqx.field(static=True)
     concentration: str = eqx.field(static=True)
+    end: str = eqx.field(static=True)
     tolerance: float = eqx.field(static=True)
 
     def __init__(
@@ -58,19 +62,23 @@ class ColumnModel(Model):
         parameters: Parameters | None = None,
         *,
         model: Literal["equilibrium", "two-region"] = "equilibrium",
-        concentration: Literal["flux", "resident"] = "flux",
+        concentration: Literal["flux", "resident", "total"] = "flux",
+        end: Literal["open", "closed"] = "open",
         feed: Feed | None = None,
         tolerance: float = 1e-6,
     ) -> None:
         if model not in LIMITS:
             raise unknown("column model", model, LIMITS)
-        if concentration not in ("flux", "resident"):
-            raise unknown("concentration", concentration, ("flux", "resident"))
+        if concentration not in _CONCENTRATIONS:
+            raise unknown("concentration", concentration, _CONCENTRATIONS)
+        if end not in _ENDS:
+            raise unknown("end", end, _ENDS)
         if not 0 < length < np.inf:
             raise InputError(f"A column needs a positive length, not {length}.")
         self.feed = feed or Feed.step()
         self.length = jnp.asarray(length, dtype=float)
-        self.model, self.concentration, self.tolerance = model, concentration, tolerance
+        self.model, self.concentration, self.end = model, concentration, end
+        self.tolerance = tolerance
         stated = {"retardation": 1.0, "decay": 0.0, **(parameters or {})}
         if strange := [name for name in stated if name not in self.limits]:
             raise unknown(f"parameter of the {model} model", strange[0], self.limits)
@@ -89,7 +97,20 @@ class ColumnModel(Model):
             "length": f"{self.length:.12g}",
             "concentration": self.concentration,
             "feed": self.feed.identity,
-        }
+        } | ({"end": self.end} if self.end == "closed" else {})
+
+    def admit(self, parameters: Parameters, times: ArrayLike) -> tuple[dict[str, Any], Any]:
+        full, times = super().admit({**self._implied, **parameters}, times)
+        return {n: x for n, x in full.items() if n in parameters or n in self.parameters}, times
+
+    def admits(self, parameters: dict[str, Array], times: Array) -> Array:
+        return super().admits(self._implied | parameters, times)
+
+    @property
+    def _implied(self) -> dict[str, Any]:
+        """A default that stays out of `parameters`, which stored sweeps and surrogates match."""
+        unstated = self.model == "two-region" and "immobile_decay" not in self.parameters
+        return {"immobile_decay": np.zeros(())} if unstated else {}
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
         feed = self.feed
@@ -97,7 +118,7 @@ class ColumnModel(Model):
         lengths = jnp.diff(feed.knots, append=feed.knots[-1])
         pieces = _Piece(feed.knots, lengths, feed.slopes)
         earlier = jax.tree.map(lambda x: jnp.roll(x, 1), pieces)  # the last one is level
-        steady = self._transfer(parameters, jnp.zeros(()), steady=True)
+        steady = self._transfer(parameters, jnp.zeros(()))
 
         @jax.checkpoint
         def response(time: Array, jump: Array, starting: _Piece, ending: _Piece) -> Array:
@@ -119,21 +140,31 @@ class ColumnModel(Model):
         truncation = jnp.sqrt(jnp.mean((curve - cruder) ** 2)) / size
         status = jnp.where(truncation <= self.tolerance, Status.OK, Status.NOT_CONVERGED)
         # Both sums alias alike, by the curve at three times the time.
-        error = truncation + np.exp(-_DAMPING) * jnp.abs(jnp.stack(feed.bounds)).max() / size
+        highest = jnp.abs(jnp.stack(feed.bounds)).max() * jnp.maximum(steady, 1)
+        error = truncation + np.exp(-_DAMPING) * highest / size
         return Solution(curve, status, jax.lax.stop_gradient(error))
 
-    def _transfer(self, parameters: dict[str, Array], s: Array, steady: bool = False) -> Array:
+    def _transfer(self, parameters: dict[str, Array], s: Array) -> Array:
         """The Laplace transform of the curve over that of the feed."""
-        v, retardation = parameters["velocity"], parameters["retardation"]
-        beta = parameters.get("beta", 1.0)
-        uptake = beta * retardation * s + parameters["decay"]
-        if self.model == "two-region" and not steady:
-            exchange, storage = parameters["omega"] * v / self.length, (1 - beta) * retardation * s
-            in_series = exchange + storage
-            uptake += exchange * storage / jnp.where(in_series == 0, 1.0, in_series)
-        speed = (v + jnp.sqrt(v**2 + 4 * parameters["dispersion"] * uptake)) / 2
-        flux = jnp.exp(-uptake * self.length / speed)
-        return flux if self.concentration == "flux" else flux * v / speed
+        v, dispersion = parameters["velocity"], parameters["dispersion"]
+        beta, retardation = parameters.get("beta", 1.0), parameters["retardation"]
+        held = beta * retardation  # the amount in both regions, over c
+        uptake = held * s + parameters["decay"]
+        if self.model == "two-region":
+            exchange, capacity = parameters["omega"] * v / self.length, (1 - beta) * retardation
+            sink = capacity * s + parameters.get("immobile_decay", 0.0)
+            immobile = exchange / jnp.where(exchange + sink == 0, 1.0, exchange + sink)
+            held, uptake = held + capacity * immobile, uptake + sink * immobile
+        root = jnp.sqrt(v**2 + 4 * dispersion * uptake)
+        speed = (v + root) / 2
+        read = jnp.exp(-uptake * self.length / speed)
+        if self.end == "closed":
+            # The echoes between the ends, in a form in which nothing cancels or overflows.
+            echo = (dispersion * uptake / speed) ** 2 / (v * root)
+            read /= 1 - echo * jnp.expm1(-root * self.length / dispersion)
+        elif self.concentration != "flux":
+            read *= v / speed
+        return read * held if self.concentration == "total" else read
 
 
 class _Piece(NamedTuple):

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.integrate import quad
+from scipy.linalg import expm
 from scipy.special import erfc, erfcx
 from scipy.stats import ncx2
 
@@ -59,6 +60,57 @@ def test_two_regions_meet_a_quadrature_in_time(pe, beta, omega, decay, concentra
     np.testing.assert_allclose(curve, exact, rtol=0, atol=1e-8)
 
 
+def collocation(p, length, times, nodes):
+    """c and s at the end of a closed two-region column in a washout, by Chebyshev collocation."""
+    x = np.cos(np.linspace(np.pi, 0, nodes))
+    basis = np.polynomial.chebyshev.chebvander(x, nodes - 1)
+    slope = basis[:, :-1] @ np.polynomial.chebyshev.chebder(np.eye(nodes)) @ np.linalg.inv(basis)
+    slope, one, inner = slope * 2 / length, np.eye(nodes), np.eye(nodes)[1:-1]
+    v, d, exchange = p["velocity"], p["dispersion"], p["omega"] * p["velocity"] / length
+    # c at all nodes, from its inner values and the feed.
+    c = np.linalg.inv(np.vstack([inner, one[0] - d / v * slope[0], slope[-1]]))[:, :-1]
+    moving = inner @ (d * slope @ slope - v * slope - (exchange + p["decay"]) * one) @ c
+    rates = np.block(
+        [
+            [np.c_[moving, exchange * inner] / p["beta"]],
+            [np.zeros(2 * nodes - 1)],
+            [np.c_[exchange * c, -(exchange + p["immobile_decay"]) * one] / (1 - p["beta"])],
+        ]
+    )
+    fed = np.eye(2 * nodes - 1)[nodes - 2]
+    step = [expm(rates * t / p["retardation"]) @ fed for t in (*times, 100)]
+    states = step[-1] - np.array(step[:-1])
+    return states[:, : nodes - 1] @ c[-1], states[:, -1]
+
+
+@pytest.mark.parametrize("pe", [1e-3, 1, 30])
+def test_a_closed_column_with_both_decays_meets_a_collocation(pe):
+    p = {"velocity": 2, "dispersion": 6 / pe, "retardation": 1.5, "beta": 0.6, "omega": 0.8}
+    p, times = p | {"decay": 0.2, "immobile_decay": 0.3}, np.array([0.3, 1.5, 2.5, 8])
+    c, s = collocation(p, 3, times, nodes=40 if pe > 1 else 14)
+    for concentration, exact in {"flux": c, "total": 0.9 * c + 0.6 * s}.items():
+        options = {"concentration": concentration, "end": "closed", "feed": Feed.washout()}
+        found = ColumnModel(3, p, model="two-region", **options)({}, times)
+        np.testing.assert_allclose(found, exact, rtol=0, atol=1e-7)
+
+
+def test_a_closed_column_lies_between_a_stirred_tank_and_an_open_column():
+    closed = ColumnModel(1, {"velocity": 1, "decay": 0.5}, end="closed")
+    tank = -np.expm1(-1.5 * TIMES) / 1.5
+    np.testing.assert_allclose(closed({"dispersion": 1e12}, TIMES), tank, rtol=0, atol=1e-8)
+    endless = ColumnModel(1, closed.parameters)
+    gap = closed({"dispersion": 1e-4}, TIMES) - endless({"dispersion": 1e-4}, TIMES)
+    assert 0 < abs(gap).max() < 1e-4
+    assert closed.identity == endless.identity | {"end": "closed"} != endless.identity
+
+
+def test_a_column_states_no_immobile_decay_unless_it_has_one():
+    """Stored surrogates and sweeps are matched by these."""
+    stated = {"velocity": 1, "dispersion": 1, "beta": 0.5, "omega": 1, "retardation": 1, "decay": 0}
+    column = ColumnModel(1, stated, model="two-region")
+    assert column.parameters == column.admit({}, [1.0])[0] == stated
+
+
 def test_feeds_follow_from_the_step():
     def curve(feed, times):
         return ColumnModel(1, {"velocity": 1, "dispersion": 0.02, "decay": 0.3}, feed=feed)(
@@ -79,12 +131,13 @@ def test_feeds_follow_from_the_step():
 
 
 def test_derivatives_meet_central_differences():
-    model = ColumnModel(1, model="two-region", feed=Feed.pulse(0.5))
+    model = ColumnModel(1, model="two-region", end="closed", feed=Feed.pulse(0.5))
 
     def curve(x):
         return model(dict(zip(model.limits, x, strict=True)), np.linspace(0, 3, 7))
 
-    x, direction = np.array([1, 0.05, 1.2, 0.1, 0.7, 2]), np.array([1, 0.1, -1, 1, 0.5, 2])
+    x = np.array([1, 0.2, 1.2, 0.1, 0.7, 2, 0.3])
+    direction = np.array([1, 0.1, -1, 1, 0.5, 2, 1])
     expected = central_difference(curve, x, direction)
     assert relative_error(jax.jacfwd(curve)(x) @ direction, expected) < 1e-5
     assert relative_error(jax.jacrev(curve)(x) @ direction, expected) < 1e-5
