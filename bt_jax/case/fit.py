@@ -1,26 +1,73 @@
 """The tables of a case file that describe measured curves and their fit."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from bt_jax.case.curves import FeedTable
 from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.table import Length
+from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.units import RATIO, converted, unit_of
+
+
+def _positive(given: Any) -> Any:
+    for size in given.values() if isinstance(given, dict) else [given]:
+        number = converted("It", size) if isinstance(size, str) else size
+        if type(number) not in (int, float) or not 0 < number < float("inf"):
+            raise InputError(
+                f"This takes a positive number, or one for each species, not {size!r}."
+            )
+    return given
+
+
+def _in_si(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    units = {name: unit_of(name) for name, x in given.items() if isinstance(x, str)}
+    return given | {
+        name: converted(name, given[name], "" if unit == RATIO else unit or None)
+        for name, unit in units.items()
+    }
+
+
+# Its unit depends on what a file holds, so a text is converted only once that is known.
+_Size = Annotated[float | str | dict[str, float | str], BeforeValidator(_positive)]
 
 
 class CurveKeys(ReaderKeys):
     """How to read a measured curve and how to weigh it.
 
     Attributes:
-        noise: The standard deviation as a share of the feed; relative under log weighting.
+        noise: The standard deviation: a share of the feed for one solute or a conversion, in mol/m³
+            for species, and relative under log weighting. Species may have their own, as in
+            `{CO = "2 mmol/m^3"}`. Where it is not given, it is estimated.
         weighting: Of plain differences, unless "log" asks for relative ones.
-        floor: Below this, 1e-4 unless given, log weighting turns linear.
+        floor: Below this, log weighting turns linear: one concentration, or one by species. It is
+            1e-4 of the feed unless given.
     """
 
-    noise: PositiveFloat | None = None
+    noise: _Size | None = None
     weighting: Literal["linear", "log"] | None = None
-    floor: PositiveFloat | None = None
+    floor: _Size | None = None
+
+    def weighing(self, species: tuple[str, ...], unit: str) -> dict[str, Any]:
+        """These keys as a `Measurement` takes them, for readings of `species` in `unit`."""
+
+        def plain(key: str, size: Any, unit: str) -> Any:
+            if not isinstance(size, dict):
+                return converted(key, size, unit) if isinstance(size, str) else size
+            if not species:
+                raise InputError(f"The case has one solute, so `{key}` takes one number.")
+            if strange := [name for name in size if name not in species]:
+                raise unknown(f"species in `{key}`", strange[0], species)
+            return {name: plain(f"{key}.{name}", x, unit) for name, x in size.items()}
+
+        return {
+            "noise": plain("noise", self.noise, "" if self.weighting == "log" else unit),
+            "floor": plain("floor", self.floor, unit),
+            "weighting": self.weighting or "linear",
+        }
 
 
 class FitTable(CurveKeys):
@@ -36,18 +83,18 @@ class FitTable(CurveKeys):
 
 
 class MeasurementTable(CurveKeys):
-    """One curve of a joint fit, and what differs for it from the rest of the case.
+    """One experiment of a joint fit, and what differs for it from the rest of the case.
 
     Attributes:
-        file: The measured curve.
+        file: The measured table.
         length: A column's length.
         feed: A table like `[feed]`, such as `{pulse = 30}`.
-        parameters: Those known for this run, such as `{velocity = 0.02}`.
+        parameters: Those known for this run, such as `{temperature = "250 degC"}`.
         surrogate: The file of a surrogate for this run.
     """
 
     file: str
     length: Length | None = None
     feed: FeedTable | None = None
-    parameters: dict[str, float] = Field(default_factory=dict)
+    parameters: Annotated[dict[str, float], BeforeValidator(_in_si)] = Field(default_factory=dict)
     surrogate: str | None = None

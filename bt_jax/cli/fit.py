@@ -29,7 +29,13 @@ def _reader_option(text: str) -> Any:
 def fit(
     case: CaseFile,
     measured: Annotated[
-        Path | None, typer.Argument(help="The measured curve, unless the case lists them.")
+        Path | None, typer.Argument(help="The measured table, unless the case lists them.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Fit steady conversions or outlets against this parameter."
+        ),
     ] = None,
     surrogate: Annotated[Path | None, typer.Option(help="Fit through this surrogate.")] = None,
     figure: Picture = None,
@@ -48,19 +54,20 @@ def fit(
     ] = None,
     feed_concentration: Annotated[float | None, _reader_option("In the file's unit.")] = None,
 ) -> Report:
-    """Identify the parameters in the case's [ranges] from measured curves.
+    """Identify the parameters in the case's [ranges] from measured curves or steady readings.
 
     The case's [fit] table takes these reading options and more, and the noise and weighting.
     """
     from bt_jax import inverse
-    from bt_jax.case.measurements import load_measurements
+    from bt_jax.case.measurements import applies, load_measurements
     from bt_jax.inverse.posterior import require_blackjax
 
     posterior = posterior or (1000 if corner else 0)
     if posterior:
         require_blackjax()
     study = open_case(case)
-    ranges = study.need(study.tables.ranges or None, "a [ranges] table, such as Da = [0.1, 10]")
+    ranges = {name: ends for name, ends in study.tables.ranges.items() if applies(name, against)}
+    study.need(ranges or None, "a [ranges] table of what to fit, such as Da = [0.1, 10]")
     start = {
         name: value
         for name, value in study.tables.parameters.items()
@@ -76,7 +83,9 @@ def fit(
     with Display() as display:
         with display.doing("Preparing the model"):
             stated = {key: value for key, value in reading.items() if value is not None}
-            curves, notes = load_measurements(study, measured, surrogate, **stated)
+            curves, notes, quantity = load_measurements(
+                study, measured, surrogate, against, **stated
+            )
         found = inverse.fit_jointly(
             curves,
             {name: (low, high) for name, (low, high) in ranges.items()},
@@ -85,14 +94,17 @@ def fit(
             grid_error=study.tables.fit.grid_error,
             progress=display,
         )
-        held = {name: float(x) for name, x in study.model.parameters.items() if name not in ranges}
-        report = _report(found, held, notes, units=bool(study.tables.medium))
+        held = {
+            name: float(x)
+            for name, x in curves[0].model.parameters.items()
+            if name not in (*ranges, against) and not x.ndim
+        }
+        report = _report(found, held, notes, quantity, units=bool(study.tables.medium))
         if figure:
             from bt_jax.plot.fit import plot_fit
 
-            report.draw(
-                figure, lambda: plot_fit(found, "Time" if study.tables.column else "Time (s)")
-            )
+            label = "Time" if study.tables.column and not against else None  # in any unit
+            report.draw(figure, lambda: plot_fit(found, label, conversion=quantity == "conversion"))
         if posterior and found.rejection:
             report.lines["Posterior"] = "not sampled, as there is no fit"
             report.data["posterior"] = None
@@ -120,7 +132,9 @@ def _fields(estimates: dict[str, "Estimate"]) -> dict[str, Any]:
     return {name: asdict(e) | {"identifiable": e.identifiable} for name, e in estimates.items()}
 
 
-def _report(found: "Fit", held: dict[str, float], reader_notes: list[str], units: bool) -> Report:
+def _report(
+    found: "Fit", held: dict[str, float], reader_notes: list[str], quantity: str, units: bool
+) -> Report:
     names = list(found.parameters)
     lines = {"No fit": found.rejection} if found.rejection else {}
     lines |= {name: str(estimate) for name, estimate in found.parameters.items()}
@@ -131,16 +145,25 @@ def _report(found: "Fit", held: dict[str, float], reader_notes: list[str], units
     if pairs and not found.rejection:
         strongest = sorted(pairs, key=lambda pair: -abs(pair[0]))[:3]
         lines["Correlation"] = "; ".join(f"{a} and {b} {r:+.2f}" for r, a, b in strongest)
-    noise = "as stated" if found.noise is None else f"estimated as {found.noise:.3g}"
-    lines["Residuals"] = f"RMS {found.rms_residual:.3g} of the feed; noise {noise}"
+    levels = found.noise if isinstance(found.noise, dict) else {"": found.noise}
+    for name, rms in found.rms_residuals.items():
+        unit = "in conversion" if quantity == "conversion" else "mol/m³" if name else "of the feed"
+        noise = "as stated" if levels.get(name) is None else f"estimated as {levels[name]:.3g}"
+        lines[f"Residuals {name}".strip()] = f"RMS {rms:.3g} {unit}; noise {noise}"
     if found.surrogate:
         lines["Surrogate"] = _VERDICTS[found.surrogate]
     notes = found.notes + reader_notes
     others = [note for note in notes if note != found.rejection]
     lines |= {f"Note {number}": note for number, note in enumerate(others, start=1)}
     curves = [
-        {"name": m.name, "times": m.times, "measured": m.values, "fitted": curve}
-        for m, curve in zip(found.problem.measurements, found.curves, strict=True)
+        {
+            "name": m.name,
+            "species": species or None,
+            "times": m.times[own],
+            "measured": m.values[own],
+            "fitted": found.curve[rows],
+        }
+        for m, species, own, rows, _ in found.problem.series
     ]
     plain = ("correlation", "rms_residual", "sum_of_squares", "noise", "surrogate", "evaluations")
     data = {
@@ -150,6 +173,9 @@ def _report(found: "Fit", held: dict[str, float], reader_notes: list[str], units
         "derived": _fields(found.derived),
     }
     more = {key: getattr(found, key) for key in (*plain, "lag_one", "widening")}
+    more |= {"against": found.problem.measurements[0].abscissa, "quantity": quantity}
+    if "" not in found.rms_residuals:
+        more["rms_residuals"] = found.rms_residuals
     return Report(data | more | {"held": held, "notes": notes, "curves": curves}, lines)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import scipy
 
 from bt_jax.inverse.estimate import Estimate
-from bt_jax.inverse.noise import Noise, neighbours, patterned
-from bt_jax.inverse.problem import Problem
+from bt_jax.inverse.noise import Noise, lagged_products, patterned
+from bt_jax.inverse.problem import Problem, of
 from bt_jax.inverse.search import Search, Trial
 from bt_jax.transport.column import ColumnModel
 
@@ -24,17 +24,20 @@ def rejection(
         reasons.append(
             f"An open column does not apply at this fit's Péclet number, vL/D = {peclet:.2g}: "
             f"below {_LEAST_PECLET:g} the sample's ends shape the curve, and the dispersion can be "
-            "many times off. It takes a closed (finite) column, or the scan."
+            "many times off. "
+            'It takes a closed (finite) column, with end = "closed", or the scan.'
         )
-    if noise.understated or not full.noise_known:
-        share, name = _worst_misfit(search, _unexplained(best, grid))
-        if share > _MISFIT:
-            curve = f" of {name}" if len(full.measurements) > 1 else ""
-            reasons.append(
-                f"The model does not describe the data: the residuals{curve} form a pattern "
-                f"{100 * share:.0f} % as large as the data's own spread. Check the units, the time "
-                "at which the feed started, the feed, the ranges and the choice of model."
-            )
+    unbounded = [n for n, known in full.noise_known.items() if n in noise.understated or not known]
+    share, label = _worst_misfit(search, _unexplained(best, grid), best.levels, unbounded)
+    if share > _MISFIT:
+        curve = f" of {label}" if len(full.series) > 1 else ""
+        timed = any(m.abscissa == "time" for m in full.measurements)
+        reasons.append(
+            f"The model does not describe the data: the residuals{curve} form a pattern "
+            f"{100 * share:.0f} % as large as the data's own spread. Check the units, "
+            f"{'the time at which the feed started, ' * timed}the feed, the ranges and the choice "
+            "of model."
+        )
     return " ".join(reasons) or None
 
 
@@ -42,24 +45,26 @@ def doubts(
     search: Search, best: Trial, rivals: list[Trial], noise: Noise, found: dict[str, Estimate]
 ) -> list[str]:
     """What the residuals and the other minima say against a fit that stands."""
-    problem, notes = search.problem, []
-    if noise.understated:
+    problem = search.problem
+    notes = [
+        f"The residuals{of(name)} are {excess:.3g} times the stated noise. The intervals allow for "
+        "that, and the standard errors do not."
+        for name, excess in noise.understated.items()
+    ]
+    alike = [name for name in noise.lag_one if not search.exact(best, search.species[name])]
+    if alike and noise.widening > 1:
+        name = max(alike, key=noise.lag_one.__getitem__)
+        cause = "so the model misses part of the curve or the noise is correlated"
         notes.append(
-            f"The residuals are {np.sqrt(best.cost / problem.spare_points):.3g} times the stated "
-            "noise. The intervals allow for that, and the standard errors do not."
-        )
-    if noise.lag_one and noise.widening > 1 and not search.exact(best):
-        cause = "the model misses part of the curve or the noise is correlated"
-        notes.append(
-            f"Neighbouring residuals are alike (correlation {noise.lag_one:.2f}), "
-            f"{f'so {cause}' if search.misfits(best) else 'perhaps by chance'}. The intervals are "
+            f"Neighbouring residuals{of(name)} are alike (correlation {noise.lag_one[name]:.2f}), "
+            f"{cause if name in search.misfits(best) else 'perhaps by chance'}. The intervals are "
             f"{noise.widening:.2g} times as wide as the standard errors imply."
         )
     low, high = np.array([estimate.interval for estimate in found.values()]).T
     margin = 0.05 * (high - low) + 1e-5 * problem.slopes_at(best.point)  # the ends' accuracy
     for rival in rivals:
         values = problem.values_at(rival.point)
-        as_good = rival.cost - best.cost < noise.reach**2 * search.variance(best)
+        as_good = search.at(rival.point).cost - best.cost < noise.reach**2 * search.variance(best)
         if as_good and ((values < low - margin) | (values > high + margin)).any():
             where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(problem.names, values, strict=True))
             notes.append(f"Another minimum outside the intervals fits about as well: {where}.")
@@ -69,12 +74,13 @@ def doubts(
 
 def column_doubts(full: Problem, best: Trial) -> list[str]:
     """A note where an open column applies only roughly, or only to a probe far from the outlet."""
-    if (peclet := _open_peclet(full, best, "flux", "resident")) >= _SAFE_PECLET:
+    if (peclet := _open_peclet(full, best, "flux", "resident", "total")) >= _SAFE_PECLET:
         return []
     return [
         f"At vL/D = {peclet:.2g} an open column suits only a sample that goes on well beyond "
         "`length`. For one that ends there, the dispersion is too low by about "
-        f"{100 / peclet:.0f} % or more, which the intervals leave out."
+        f"{100 / peclet:.0f} % or more, which the intervals leave out: "
+        'give the column end = "closed".'
     ]
 
 
@@ -82,7 +88,9 @@ def _open_peclet(problem: Problem, best: Trial, *concentrations: str) -> float:
     """The least vL/D among the open columns that are read as one of `concentrations`."""
     numbers = [np.inf]
     for m, given in problem.experiments(best.point):
-        if isinstance(m.model, ColumnModel) and m.model.concentration in concentrations:
+        if not isinstance(m.model, ColumnModel):
+            continue
+        if m.model.end == "open" and m.model.concentration in concentrations:
             p = m.model.parameters | m.physical(given)
             numbers.append(float(p["velocity"] * m.model.length / p["dispersion"]))
     return min(numbers)
@@ -98,19 +106,18 @@ def _unexplained(best: Trial, grid: np.ndarray | None) -> np.ndarray:
     return scipy.optimize.lsq_linear(columns, -best.residuals, bounds, method="bvls").fun
 
 
-def _worst_misfit(search: Search, residuals: np.ndarray) -> tuple[float, str]:
-    """The largest pattern in one curve's residuals over the data's spread, and that curve's name.
+def _worst_misfit(
+    search: Search, residuals: np.ndarray, levels: np.ndarray | float, species: list[str]
+) -> tuple[float, str]:
+    """The largest pattern in one curve of these `species` over the data's spread, and its label.
 
     The mean product of neighbours measures the pattern's square, as white noise drops out of it.
     """
-    problem = search.problem
-    spread = search.signal / residuals.size
-    before, after = neighbours(problem, residuals)
-    products = np.zeros(residuals.size)
-    products[after] = residuals[before] * residuals[after]
+    products = lagged_products(search.problem, residuals)
+    shares = products * levels**2 / search.signal
     misfits = [
-        (float(np.sqrt(products[rows].mean() / spread)), m.name)
-        for m, rows in zip(problem.measurements, problem.rows, strict=True)
-        if patterned(residuals[rows], products[rows].sum())
+        (float(np.sqrt(shares[s.rows].mean())), s.label)
+        for s in search.problem.series
+        if s.species in species and patterned(residuals[s.rows], products[s.rows].sum())
     ]
     return max(misfits, default=(0.0, ""))

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bt_jax.core.errors import BtJaxError, InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
@@ -16,7 +15,8 @@ from bt_jax.inverse.estimate import Estimate
 from bt_jax.inverse.intervals import estimates
 from bt_jax.inverse.measurement import Measurement
 from bt_jax.inverse.noise import Noise, assess
-from bt_jax.inverse.problem import Problem
+from bt_jax.inverse.problem import Problem, of
+from bt_jax.inverse.readings import BySpecies
 from bt_jax.inverse.search import Search, Trial
 
 _HARMLESS = 0.1  # standard errors by which a surrogate's error may move the result
@@ -34,9 +34,11 @@ class Fit:
         parameters: The estimate of each free parameter.
         derived: The diffusivity (m²/s) and rate constant (1/s) that fitted Pe and Da imply.
         correlation: Between the free parameters, in their order.
-        curves: The fitted curve at each measurement's times.
-        noise: The estimated standard deviation of a point; None where it was given.
-        lag_one: The correlation of neighbouring residuals; 0 where they pass as independent.
+        curve: The fitted value at each reading: species after species, experiment after experiment.
+        noise: The estimated standard deviation of a point; None where it was given. With species,
+            a dict of those for which it was estimated.
+        lag_one: The correlation of neighbouring residuals, in the species that has the highest; 0
+            where they pass as independent.
         widening: The factor by which correlated or understated noise widens the intervals.
         sum_of_squares: Of the weighted residuals.
         surrogate: Whether the full model "confirmed" or "corrected" a fit through a surrogate.
@@ -50,8 +52,8 @@ class Fit:
     parameters: dict[str, Estimate]
     derived: dict[str, Estimate]
     correlation: np.ndarray
-    curves: list[np.ndarray]
-    noise: float | None
+    curve: np.ndarray
+    noise: float | dict[str, float] | None
     lag_one: float
     widening: float
     sum_of_squares: float
@@ -67,9 +69,13 @@ class Fit:
         return {name: estimate.value for name, estimate in self.parameters.items()}
 
     @property
-    def curve(self) -> np.ndarray:
-        """The fitted curve; after a joint fit, all of them end to end."""
-        return np.concatenate(self.curves)
+    def curves(self) -> list[Any]:
+        """For each measurement, the fitted curve at its times; with species, a dict of them."""
+        found = []
+        for m, rows in zip(self.problem.measurements, self.problem.rows, strict=True):
+            parts = {name: self.curve[rows][own] for name, own in m.rows.items()}
+            found.append(parts.get("", parts))
+        return found
 
     @property
     def residuals(self) -> np.ndarray:
@@ -80,29 +86,35 @@ class Fit:
     def rms_residual(self) -> float:
         return float(np.sqrt(np.mean(self.residuals**2)))
 
+    @property
+    def rms_residuals(self) -> dict[str, float]:
+        """The RMS residual of each measured species. One solute is named ""."""
+        squares = self.residuals**2
+        return {n: float(np.sqrt(squares[rows].mean())) for n, rows in self.problem.species.items()}
+
     def __str__(self) -> str:
         lines = [f"{name}: {e}" for name, e in (self.parameters | self.derived).items()]
-        lines.append(f"RMS residual: {self.rms_residual:.3g}")
+        lines += [f"RMS residual{of(name)}: {x:.3g}" for name, x in self.rms_residuals.items()]
         first = int(self.rejection is not None)
         return "\n".join([*self.notes[:first], *lines, *self.notes[first:]])
 
 
 def fit(
     model: Model,
-    times: ArrayLike,
-    measured: ArrayLike,
+    times: BySpecies,
+    measured: BySpecies,
     ranges: Ranges,
     start: Parameters | None = None,
     surrogate: Model | None = None,
     *,
-    noise: ArrayLike | None = None,
+    noise: BySpecies | None = None,
     weighting: Literal["linear", "log"] = "linear",
-    floor: float = 1e-4,
+    floor: BySpecies | None = None,
     starts: int | None = None,
     grid_error: bool = True,
     progress: Progress = silent,
 ) -> Fit:
-    """Fit the parameters in `ranges` to one curve. See `Measurement` and `fit_jointly`."""
+    """Fit the parameters in `ranges` to one experiment. See `Measurement` and `fit_jointly`."""
     measurement = Measurement(
         model, times, measured, noise=noise, weighting=weighting, floor=floor, surrogate=surrogate
     )
@@ -120,12 +132,13 @@ def fit_jointly(
     grid_error: bool = True,
     progress: Progress = silent,
 ) -> Fit:
-    """Fit shared parameters to several curves by least squares.
+    """Fit shared parameters to several experiments by least squares.
 
     Args:
         measurements: The curves, each with its model.
         ranges: The lowest and highest value of each free parameter. `baseline`, `gain` and
-            `time_offset` may be among them, and are fitted for each curve on its own.
+            `time_offset` may be among them, and are fitted for each experiment on its own. The
+            first two are also fitted for each species, or as `gain[CO]` for one of them.
         start: Where to begin. The default is the model's values, or the middle of a range.
         starts: How many starts to try. By default more are tried while the fit is poor.
         grid_error: Whether the intervals include the error of a scan's grid, which takes solves
@@ -168,7 +181,7 @@ def _shift(problem: Problem, trial: Trial) -> float:
         exact, _ = problem.residuals(trial.point)
     except SolveError:
         return np.inf
-    return float(np.sum((np.asarray(exact) - trial.residuals) ** 2))
+    return float(np.sum((np.asarray(exact) / trial.levels - trial.residuals) ** 2))
 
 
 def _settle(search: Search, start: np.ndarray, starts: int | None) -> _Optimum:
@@ -180,7 +193,9 @@ def _settle(search: Search, start: np.ndarray, starts: int | None) -> _Optimum:
         found = estimates(search, best, noise.reach)
         if best.cost - search.best.cost <= _LOWER * search.variance(best):
             return _Optimum(minima, noise, found)
-        minima = search.minimise(search.best.point, 1) + minima
+        if (lower := search.settle(search.best.point)) is None:
+            break
+        minima = [lower, *minima]
     raise SolveError("The fit keeps finding lower minima. Raise `starts`, or narrow the ranges.")
 
 
@@ -212,14 +227,16 @@ def _report(
         ranges = zip(found.items(), full.low, full.high, strict=True)
         found = {name: Estimate.unfounded(e.value, (low, high)) for (name, e), low, high in ranges}
         notes = [rejection]
+    known = full.noise_known
+    levels = {n: search.deviation(best, rows) for n, rows in search.species.items() if not known[n]}
     return Fit(
         rejection=rejection,
         parameters=found,
         derived={} if rejection else in_si(full, found, correlation, noise.reach, shifts),
         correlation=correlation,
-        curves=best.curves,
-        noise=None if full.noise_known else float(np.sqrt(search.variance(best))),
-        lag_one=noise.lag_one,
+        curve=np.concatenate(best.curves),
+        noise=levels[""] if list(levels) == [""] else levels or None,
+        lag_one=max(noise.lag_one.values(), default=0.0),
         widening=noise.widening,
         sum_of_squares=best.cost,
         surrogate=verdict,

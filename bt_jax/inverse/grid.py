@@ -21,14 +21,16 @@ def residual_changes(problem: Problem, best: Trial, progress: Progress) -> np.nd
     blocks: list[np.ndarray] = []
     for (m, given), curve in zip(problem.experiments(best.point), best.curves, strict=True):
         progress(_TASK, len(blocks), len(best.curves))
-        errors = m.model.grid_errors(m.model.parameters | m.physical(given), m.elapsed(given))
-        blocks.append(np.asarray(errors) * m.correction("gain", given) * m.weights(curve))
+        physical, times = m.arguments(given)
+        errors = np.asarray(m.model.grid_errors(m.model.parameters | physical, times))
+        errors = errors.reshape(len(errors), np.prod(errors.shape[1:]))[:, m.place]
+        blocks.append(errors * np.asarray(m.correction("gain", given)) * m.weights(curve))
     progress(_TASK, len(blocks), len(blocks))
     count = max(map(len, blocks))
     changes = np.hstack([np.pad(block, ((0, count - len(block)), (0, 0))) for block in blocks])
     if not np.isfinite(changes).all():
         raise SolveError("The solve on another grid met NaN or infinity.")
-    return changes
+    return changes / best.levels
 
 
 def widened(

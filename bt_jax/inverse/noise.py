@@ -2,10 +2,12 @@
 
 The noise is a first-order autoregression along each curve, in the order of time. The error of the
 least-squares fit in such noise (the sandwich covariance) is averaged over the correlations that the
-residuals' restricted likelihood allows.
+residuals' restricted likelihood allows. Each species has its own level and correlation. Their parts
+of an interval add in quadrature (Banerjee), which also allows for weights that are estimated.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -23,6 +25,7 @@ _EVIDENCE = 1.0
 _IMPLAUSIBLE = 1e-3  # the chance below which residuals refute a stated noise level
 _PATTERN = 3.0  # standard errors of a lag-one correlation that white noise all but never reaches
 _SHORT_PATTERN = 0.6  # the correlation that is enough in a curve too short for that
+_OWN = 0.5  # the leverage above which a species alone decides a direction of the fit
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,24 @@ class Noise:
     """The noise as the residuals show it.
 
     Attributes:
-        lag_one: The likeliest correlation of neighbouring points; 0 if they pass as independent.
-        understated: Whether the residuals are too large for the noise that was stated.
+        lag_one: By species, the likeliest correlation of neighbours that are not independent.
+        understated: By species, the residuals over the stated noise, where they refute it.
         widening: What multiplies intervals that assume independent noise of the stated level.
         reach: The half-width of a linear model's interval in standard errors, after that widening.
     """
 
-    lag_one: float
-    understated: bool
+    lag_one: dict[str, float]
+    understated: dict[str, float]
     widening: float
     reach: float
 
 
-def neighbours(problem: Problem, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each pair of points that follow each other in time, within one curve."""
-    return _pairs(_series(problem, residuals))
+def lagged_products(problem: Problem, residuals: np.ndarray) -> np.ndarray:
+    """Each residual times the one before it in its curve; 0 for the first."""
+    before, after = _pairs(_series(problem, residuals))
+    products = np.zeros(residuals.size)
+    products[after] = residuals[before] * residuals[after]
+    return products
 
 
 def _pairs(series: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -54,10 +60,12 @@ def _pairs(series: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _series(problem: Problem, residuals: np.ndarray) -> list[np.ndarray]:
     """The rows of each run of readings, in the order of time.
 
-    Equal times may be a coarse clock's or those of repeated runs. The residuals tell which.
+    Equal times may be a coarse clock's or those of repeated runs. The residuals tell which. Steady
+    readings may also be alike in the order of their rows, in which they were taken.
     """
     times = np.concatenate([m.times for m in problem.measurements])
-    curve = np.concatenate([np.full(m.times.size, i) for i, m in enumerate(problem.measurements)])
+    counts = [count for m in problem.measurements for count in m.counts]
+    curve = np.repeat(np.arange(len(counts)), counts)
     order = np.lexsort((times, curve))
     fresh = np.r_[True, (np.diff(times[order]) != 0) | (np.diff(curve[order]) != 0)]
     repeat = np.empty_like(order)
@@ -67,43 +75,79 @@ def _series(problem: Problem, residuals: np.ndarray) -> list[np.ndarray]:
         rows = np.lexsort((times, run))
         return np.split(rows, np.flatnonzero(np.diff(run[rows])) + 1)
 
-    readings = split(curve), split(curve + repeat * len(problem.measurements))
+    readings = [split(curve), split(curve + repeat * len(counts))]
+    if all(m.abscissa != "time" for m in problem.measurements):
+        readings.append(np.split(np.arange(curve.size), np.cumsum(counts)[:-1]))
     return max(readings, key=lambda series: np.dot(*(residuals[i] for i in _pairs(series))))
 
 
 def patterned(residuals: np.ndarray, lagged: float) -> bool:
-    """Whether residuals, with this sum of products of `neighbours`, are beyond doubt not white."""
+    """Whether residuals, with this sum of `lagged_products`, are beyond doubt not white."""
     least = min(_PATTERN / np.sqrt(residuals.size), _SHORT_PATTERN)
     return bool(lagged > least * (residuals @ residuals))
 
 
 def assess(problem: Problem, residuals: np.ndarray, pseudo_inverse: np.ndarray) -> Noise:
     """The noise at a best fit, from its residuals and the pseudo-inverse of their Jacobian."""
-    freedom, cost = problem.spare_points, residuals @ residuals
-    quantile = _quantile(np.inf if problem.noise_known else freedom)
-    white = Noise(0.0, False, 1.0, quantile)
-    if cost == 0:
-        return white
-    series = _series(problem, residuals)
+    series, known = _series(problem, residuals), problem.noise_known
+    rows = pseudo_inverse / np.linalg.norm(pseudo_inverse, axis=1, keepdims=True)
+    basis = np.linalg.qr(rows.T)[0]
+    lag_one, understated = {}, {}
+    plain, widened = np.zeros((2, len(rows)))  # each parameter's squared reach
+    for name, own in problem.species.items():
+        directions, leverages, _ = np.linalg.svd(basis[own], full_matrices=False)
+        runs = [np.searchsorted(own, run) for run in series if run[0] in own]
+        absorbed = directions[:, leverages**2 > _OWN]
+        found = _assess_one(residuals[own], known[name], runs, absorbed, rows[:, own])
+        share = np.sum(rows[:, own] ** 2, axis=1) * found.quantile**2
+        plain, widened = plain + share, widened + share * found.widening**2
+        if found.lag_one:
+            lag_one[name] = found.lag_one
+        if found.excess:
+            understated[name] = found.excess
+    # One factor for all parameters, so that it holds for the profiles and the posterior alike.
+    widening = max(float(np.sqrt(widened / plain).max()), 1.0)
+    return Noise(lag_one, understated, widening, float(np.sqrt(plain.max())) * widening)
+
+
+class _Species(NamedTuple):
+    """One species' part of `Noise`, with a `widening` for each parameter. 0 stands for none."""
+
+    quantile: float
+    widening: np.ndarray | float = 1.0
+    lag_one: float = 0.0
+    excess: float = 0.0
+
+
+def _assess_one(
+    residuals: np.ndarray,
+    known: bool,
+    series: list[np.ndarray],
+    basis: np.ndarray,
+    rows: np.ndarray,
+) -> _Species:
+    """The fit can move the residuals along `basis`, and `rows` give the parameters' errors."""
+    freedom, cost = residuals.size - basis.shape[1], residuals @ residuals
+    quantile = _quantile(np.inf if known else max(freedom, 1))
+    if cost == 0 or freedom < 1:
+        return _Species(quantile)
     memory = max(_MEMORY * max(map(len, series)), _LEAST_MEMORY)
     rho = np.sin(np.linspace(0, np.arcsin(1 - 1 / memory), _NODES))  # as Jeffreys's prior spreads
-    rows = pseudo_inverse / np.linalg.norm(pseudo_inverse, axis=1, keepdims=True)
-    variances, log_likelihood = _likelihood(rho, np.linalg.qr(rows.T)[0], residuals, series)
+    variances, log_likelihood = _likelihood(rho, basis, residuals, series)
     correlated = 2 * (log_likelihood.max() - log_likelihood[0]) > _EVIDENCE
     lag_one = float(rho[log_likelihood.argmax()]) if correlated else 0.0
     # Correlated squares vary as fewer independent ones do.
     independent = freedom * (1 - lag_one**2) / (1 + lag_one**2)
     chance = scipy.special.chdtrc(independent, independent * cost / freedom)
-    understated = bool(problem.noise_known and chance < _IMPLAUSIBLE)
+    understated = known and chance < _IMPLAUSIBLE
     if not correlated and not understated:
-        return white
+        return _Species(quantile)
     weights = scipy.special.softmax(log_likelihood) if correlated else rho == 0
-    # One factor for all parameters, so that it holds for the profiles and the posterior alike.
     scales = (np.sqrt(variances * _inflation(rho, row, series)) for row in rows)
-    width = max(_half_width(weights, scale, freedom) for scale in scales)
-    assumed = quantile * (1.0 if problem.noise_known else np.sqrt(cost / freedom))
-    widening = max(float(width / assumed), 1.0)
-    return Noise(lag_one, understated, widening, quantile * widening)
+    widths = np.array([_half_width(weights, scale, freedom) for scale in scales])
+    level = float(np.sqrt(cost / freedom))
+    widening = widths / (quantile * (1.0 if known else level))
+    return _Species(quantile, widening, lag_one, level if understated else 0.0)
 
 
 def _likelihood(
@@ -126,10 +170,12 @@ def _likelihood(
 
 
 def _inflation(correlations: np.ndarray, row: np.ndarray, series: list[np.ndarray]) -> np.ndarray:
-    """The variance of `row` · noise at each correlation, for a unit row and unit noise."""
+    """The variance of `row` · noise at each correlation, over that in independent noise."""
+    if not (length := np.linalg.norm(row)):
+        return np.ones(correlations.size)
     by_lag = np.zeros(max(map(len, series)))
     for rows in series:
-        power = abs(np.fft.rfft(row[rows], 2 * rows.size)) ** 2
+        power = abs(np.fft.rfft(row[rows] / length, 2 * rows.size)) ** 2
         by_lag[: rows.size] += np.fft.irfft(power)[: rows.size]
     return 2 * np.polynomial.polynomial.polyval(correlations, by_lag) - 1
 

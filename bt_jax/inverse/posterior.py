@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
+from jax.typing import ArrayLike
 
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Progress, silent
@@ -61,7 +62,7 @@ def sample_posterior(
 ) -> Posterior:
     """Sample with Gaussian noise and a prior that is uniform over the ranges.
 
-    The prior is uniform in the logarithm where a range is positive. A noise level that was not
+    The prior is uniform in the logarithm where a range is positive. Each noise level that was not
     given is integrated out under the prior 1/σ. The likelihood is as much wider as the fit's
     intervals are for correlated noise; the grid's error is not included. The model is the fit's:
     a confirmed surrogate's if there is one. Sampling takes thousands of gradients a chain, too
@@ -72,7 +73,10 @@ def sample_posterior(
         raise InputError("A posterior needs at least 2 chains, of 20 draws and 20 warm-up steps.")
     if fit.rejection:
         raise InputError(f"This fit has no posterior. {fit.rejection}")
-    problem, tempering = fit.problem, jnp.array([fit.sum_of_squares, fit.widening])
+    problem = fit.problem
+    residuals = np.asarray(problem.differences([fit.curve[rows] for rows in problem.rows]))
+    least = [residuals[rows] @ residuals[rows] for rows in problem.species.values()]
+    tempering = np.array(least), np.array(fit.widening)
     # Sample in logits, whitened by the fit's covariance, so that warm-up starts near its goal.
     point = np.clip(fit.point, 1e-4, 1 - 1e-4)
     errors = fit.widening * np.array([e.standard_error for e in fit.parameters.values()])
@@ -107,21 +111,24 @@ def _chain(
     key: Array,
     warmup: int,
     draws: int,
-    tempering: Array | tuple[float, float] = (0.0, 1.0),
+    tempering: tuple[ArrayLike, ArrayLike] = (0.0, 1.0),
 ) -> tuple[Array, Array]:
     """One chain's logits, and which of its steps diverged.
 
-    `tempering` holds the least cost, and the factor by which the likelihood is widened around it.
+    `tempering` holds each species' cost at the best fit, and the factor that widens the likelihood.
     """
     blackjax = require_blackjax()
     least, widening = tempering
+    species, known = problem.species.values(), jnp.array(list(problem.noise_known.values()))
+    counts = np.array([rows.size for rows in species])
 
     def log_density(position: Array) -> Array:
         logits = centre + scale @ position
         point = jax.nn.sigmoid(logits)
         residuals, _ = problem.residuals(point)
-        cost = least + (residuals @ residuals - least) / widening**2
-        misfit = cost if problem.noise_known else residuals.size * jnp.log(cost)
+        costs = jnp.array([residuals[rows] @ residuals[rows] for rows in species])
+        costs = least + (costs - least) / widening**2
+        misfit = jnp.where(known, costs, counts * jnp.log(jnp.where(known, 1.0, costs))).sum()
         stretch = jnp.sum(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits))
         return problem.log_prior(point) + stretch - misfit / 2
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,7 +14,17 @@ from jax import Array
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import Parameters, Ranges, require_x64
-from bt_jax.inverse.measurement import CORRECTIONS, Measurement
+from bt_jax.inverse.measurement import CORRECTIONS, Measurement, is_correction
+
+
+class Series(NamedTuple):
+    """The readings of one species in one experiment, and their `rows` among the residuals."""
+
+    measurement: Measurement
+    species: str
+    own: slice  # the same rows, within the measurement
+    rows: slice
+    label: str
 
 
 class Problem(eqx.Module):
@@ -23,14 +33,15 @@ class Problem(eqx.Module):
     A coordinate is logarithmic in its value plus its `knee`, which is 0 for a positive range. An
     infinite knee makes it linear. A range from zero may have one between: it is then linear below
     the knee and logarithmic above. Corrections are not shared: with several curves they are named
-    `baseline[1]`, `baseline[2]` and so on.
+    `baseline[1]`, `baseline[2]` and so on, and with species `baseline[CO]` or `baseline[CO][1]`.
     """
 
     measurements: tuple[Measurement, ...]
     low: np.ndarray
     high: np.ndarray
     knee: np.ndarray
-    names: tuple[str, ...] = eqx.field(static=True)
+    # Each free parameter's name within an experiment, and that experiment's index if only one.
+    free: tuple[tuple[str, int | None], ...] = eqx.field(static=True)
 
     @classmethod
     def of(cls, measurements: Sequence[Measurement], ranges: Ranges) -> Self:
@@ -38,40 +49,68 @@ class Problem(eqx.Module):
         require_x64()
         if not ranges or not measurements:
             raise InputError("A fit needs a measured curve, and a range for each free parameter.")
-        free: dict[str, tuple[float, float]] = {}
+        free: dict[tuple[str, int | None], tuple[float, float]] = {}
         for name, ends in ranges.items():
             if np.shape(ends) != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
                 raise InputError(f"The range of {name} must be [low, high], not {ends}.")
-            users = [i for i, m in enumerate(measurements) if name not in m.fixed]
-            if not users:
-                raise InputError(f"{name} has a range but is fixed for every curve. Drop one.")
-            own = name in CORRECTIONS and len(measurements) > 1
-            free |= {f"{name}[{i + 1}]": ends for i in users} if own else {name: ends}
+            own = is_correction(name) and len(measurements) > 1
+            keys = [
+                (k, i if own else None)
+                for i, m in enumerate(measurements)
+                for k in m.freed_by(name)
+            ]
+            if not keys:
+                raise InputError(
+                    f"{name} has a range but is fixed, or not measured, for every curve. Drop one."
+                )
+            # A species' own range wins over the one for all species.
+            free |= {key: ranges.get(key[0], ends) for key in keys}
         low, high = np.array(list(free.values()), dtype=float).T
         problem = cls(tuple(measurements), low, high, np.where(low > 0, 0.0, np.inf), tuple(free))
         if problem.spare_points < 1:
             raise InputError(f"Fitting {len(free)} parameters needs more points than that.")
-        kinds = {m.weighting if m.noise is None else "known" for m in measurements}
-        if len(kinds) > 1:
-            raise InputError(
-                "One noise level is estimated for all curves, so they need the same weighting. "
-                "Otherwise give `noise` for every curve."
-            )
+        problem._check_noise()
         problem._check_ranges()
-        return problem
+        sized = [m.sized(given) for m, given in problem.experiments(problem.start({}))]
+        return dataclasses.replace(problem, measurements=tuple(sized))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the free parameters."""
+        return tuple(name if i is None else f"{name}[{i + 1}]" for name, i in self.free)
 
     @property
     def spare_points(self) -> int:
         """The degrees of freedom."""
-        return sum(m.times.size for m in self.measurements) - len(self.names)
+        return sum(m.times.size for m in self.measurements) - len(self.free)
 
     @property
-    def noise_known(self) -> bool:
-        return self.measurements[0].noise is not None
+    def series(self) -> list[Series]:
+        """Each species of each experiment, in the order of the residuals."""
+        found = []
+        for m, rows in zip(self.measurements, self.rows, strict=True):
+            for species, own in m.rows.items():
+                label = f"{species} in {m.name}" if len(self.measurements) > 1 else species
+                among_all = slice(rows.start + own.start, rows.start + own.stop)
+                found.append(Series(m, species, own, among_all, label if species else m.name))
+        return found
+
+    @property
+    def species(self) -> dict[str, np.ndarray]:
+        """The rows of each measured species, which has one noise level in all experiments."""
+        parts: dict[str, list[np.ndarray]] = {}
+        for series in self.series:
+            parts.setdefault(series.species, []).append(np.r_[series.rows])
+        return {name: np.concatenate(rows) for name, rows in parts.items()}
+
+    @property
+    def noise_known(self) -> dict[str, Any]:
+        """For each species, whether its noise is stated; traced or not."""
+        return {s.species: s.measurement.noise[s.own.start] > 0 for s in self.series}
 
     @property
     def rows(self) -> list[slice]:
-        """Where each curve lies among the residuals."""
+        """Where each experiment lies among the residuals."""
         ends = np.cumsum([0, *(m.times.size for m in self.measurements)]).tolist()
         return [slice(*pair) for pair in itertools.pairwise(ends)]
 
@@ -137,9 +176,11 @@ class Problem(eqx.Module):
 
     def start(self, stated: Parameters) -> np.ndarray:
         """The point at the stated values; else at the model's own if in range; else the middle."""
-        plain = [name.partition("[")[0] for name in self.names]
-        if strange := [name for name in stated if name not in plain]:
-            raise unknown("free parameter", strange[0], plain)
+        own = [name for name, _ in self.free]
+        general = [name.partition("[")[0] if is_correction(name) else name for name in own]
+        if strange := [name for name in stated if name not in own + general]:
+            raise unknown("free parameter", strange[0], general)
+        plain = [a if a in stated else b for a, b in zip(own, general, strict=True)]
         defaults: dict[str, Any] = {**CORRECTIONS, **self.measurements[0].model.parameters}
         values = np.array([float(stated.get(name, defaults.get(name, np.nan))) for name in plain])
         inside = (self.low <= values) & (values <= self.high)
@@ -153,9 +194,8 @@ class Problem(eqx.Module):
 
     def parameters_of(self, index: int, values: Any) -> dict[str, Any]:
         """Those of the free parameters' `values` that apply to one curve, by their plain names."""
-        named = zip(self.names, values, strict=True)
-        plain = {name.removesuffix(f"[{index + 1}]"): value for name, value in named}
-        return {name: value for name, value in plain.items() if "[" not in name}
+        pairs = zip(self.free, values, strict=True)
+        return {name: value for (name, owner), value in pairs if owner in (None, index)}
 
     def experiments(self, point: Any) -> list[tuple[Measurement, dict[str, Any]]]:
         """Each measurement, with the free parameters that apply to it at a point."""
@@ -163,14 +203,50 @@ class Problem(eqx.Module):
         return [(m, self.parameters_of(i, values)) for i, m in enumerate(self.measurements)]
 
     def residuals(self, point: Array | np.ndarray) -> tuple[Array, list[Array]]:
-        """The weighted differences of model from measurement, and the curves."""
+        """The `differences` of the model's curves at a point, and those curves."""
         curves = [m.predict(given) for m, given in self.experiments(point)]
+        return self.differences(curves), curves
+
+    def differences(self, curves: Sequence[Any]) -> Array:
+        """The weighted differences of one curve for each experiment from its readings."""
         pairs = zip(self.measurements, curves, strict=True)
-        return jnp.concatenate([m.weigh(c) - m.weigh(m.values) for m, c in pairs]), curves
+        return jnp.concatenate([m.weigh(c) - m.weigh(m.values) for m, c in pairs])
+
+    def _check_noise(self) -> None:
+        """Raise unless the residuals can show each noise level that is not stated."""
+        several = len(self.species) > 1
+        for name in self.species:
+            series = [s for s in self.series if s.species == name]
+            kinds = {
+                None if m.noise[own].any() else (m.weighting, m.abscissa)
+                for m, _, own, *_ in series
+            }
+            if len(kinds) > 1:
+                raise InputError(
+                    f"One noise level is estimated for all curves{of(name)}, so they need the same "
+                    "weighting and abscissa. Otherwise give `noise` for every curve."
+                )
+            if None in kinds or not several:
+                continue
+            # A fit that can pass through all of a species' points would take them for exact.
+            values = np.concatenate([s.measurement.values[s.own] for s in series])
+            acting = sum(
+                not is_correction(k) or "[" not in k or f"[{name}]" in k for k, _ in self.free
+            )
+            if values.size <= acting or not np.ptp(values):
+                why = "all the same" if values.size > acting else f"too few for {acting} parameters"
+                raise InputError(
+                    f"The noise of {name} cannot be estimated, as its readings are {why}. "
+                    "Give its `noise`, or leave it out."
+                )
 
     def _check_ranges(self) -> None:
         """Raise the model's own error if it refuses either end of the ranges, or the times."""
         for i, m in enumerate(self.measurements):
             for ends in (self.low, self.high):
-                given = self.parameters_of(i, ends)
-                m.model.admit(m.physical(given), m.elapsed(given))
+                m.model.admit(*m.arguments(self.parameters_of(i, ends)))
+
+
+def of(species: str) -> str:
+    """The words that name a species in a message; none for one solute."""
+    return f" of {species}" if species else ""

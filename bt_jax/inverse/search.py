@@ -1,8 +1,9 @@
 """Bounded least squares on autodiff Jacobians, with as few calls of the model as possible."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from jax import Array
 from bt_jax.core.errors import SolveError
 from bt_jax.core.model import Progress
 from bt_jax.core.solution import SMALLEST_CURVE
-from bt_jax.inverse.noise import neighbours, patterned
+from bt_jax.inverse.noise import lagged_products, patterned
 from bt_jax.inverse.problem import Problem
 from bt_jax.runtime.compiling import shelved
 
@@ -27,17 +28,32 @@ _LEVEL = 0.2  # of the readings: the least spread, so that a drift is no misfit 
 _KNEE = 0.1  # of the curves' spread: the effect up to which a parameter from zero acts linearly
 _TOO_COARSE = 100  # times that value: a linear stretch so long is searched in the logarithm
 _SINGULAR = 1e-14  # of the largest singular value: rounding
+_GUESSED_NOISE = 0.03  # of a species' spread: its weight until the residuals show its noise
+_LEAST_NOISE = 1e-6  # of that spread: a solver's error, which must not outweigh all else
+_BALANCED = 0.02  # a change of the noise levels that moves no result by 0.05 standard errors
+_MOST_ROUNDS = 50  # of such changes
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The model at one point. `cost` is the sum of squared residuals; infinite after a failure."""
+    """The model at one point. `cost` is the sum of squared residuals; infinite after a failure.
+
+    The residuals are the problem's over `levels`, which weigh species of unknown noise.
+    """
 
     point: np.ndarray
     residuals: np.ndarray
     jacobian: np.ndarray
     curves: list[np.ndarray]
     cost: float
+    levels: np.ndarray | float = 1.0
+
+    def weighed(self, levels: np.ndarray) -> Self:
+        """This trial at other noise levels, one for each residual."""
+        factor = self.levels / levels
+        residuals, jacobian = self.residuals * factor, self.jacobian * factor[:, None]
+        cost = float(residuals @ residuals) if self.cost < np.inf else np.inf
+        return replace(self, residuals=residuals, jacobian=jacobian, cost=cost, levels=levels)
 
     @cached_property
     def pseudo_inverse(self) -> np.ndarray:
@@ -52,13 +68,24 @@ class Trial:
 
 
 class Search:
-    """Evaluates a problem, never twice at one point, and descends on it."""
+    """Evaluates a problem, never twice at one point, and descends on it.
+
+    Among several species, each of unknown noise is weighed by the level that its residuals show.
+    """
 
     def __init__(self, problem: Problem, progress: Progress) -> None:
         self.problem = problem
         self.progress = progress
         self.trials: dict[bytes, Trial] = {}
         self.calls = 0
+        self.species, known = problem.species, problem.noise_known
+        self.known = any(known.values())
+        several = len(self.species) > 1
+        self.balanced = [rows for n, rows in self.species.items() if several and not known[n]]
+        self.guess = np.ones(self.signal.size)
+        for rows in self.balanced:
+            self.guess[rows] = _GUESSED_NOISE * np.sqrt(self.signal[rows].mean())
+        self.levels = self.guess
 
     def at(self, point: np.ndarray) -> Trial:
         """The residuals and their Jacobian, from one pass through the model."""
@@ -66,7 +93,7 @@ class Search:
         key = point.tobytes()
         if key not in self.trials:
             self.trials[key] = self._evaluate(point)
-        return self.trials[key]
+        return self.trials[key].weighed(self.levels)
 
     def _evaluate(self, point: np.ndarray) -> Trial:
         """Each curve that is not finite moves on to its model's next solver, while there is one."""
@@ -89,27 +116,61 @@ class Search:
 
     @property
     def best(self) -> Trial:
-        return min(self.trials.values(), key=lambda trial: trial.cost)
+        trials = (trial.weighed(self.levels) for trial in self.trials.values())
+        return min(trials, key=lambda trial: trial.cost)
 
     @cached_property
-    def variation(self) -> float:
-        """The cost of fitting each curve with a constant."""
-        return sum(m.times.size * np.var(m.weigh(m.values)) for m in self.problem.measurements)
+    def variation(self) -> np.ndarray:
+        """Each reading's share of the cost of fitting each curve with a constant, at level 1."""
+        readings = np.concatenate([m.weigh(m.values) for m in self.problem.measurements])
+        parts = [readings[series.rows] for series in self.problem.series]
+        return np.concatenate([np.full(part.size, part.var()) for part in parts])
 
     @cached_property
-    def signal(self) -> float:
-        """The `variation`, or for flat curves the cost of missing a share of their level."""
+    def signal(self) -> np.ndarray:
+        """The `variation`, or for a flat species the cost of missing a share of its level."""
         level = np.concatenate(
             [
-                (abs(m.values) + SMALLEST_CURVE) * m.weights(m.values)
+                (abs(m.values) + SMALLEST_CURVE * m.scale) * m.weights(m.values)
                 for m in self.problem.measurements
             ]
         )
-        return max(self.variation, _LEVEL**2 * level @ level)
+        signal = np.empty(level.size)
+        for rows in self.species.values():
+            signal[rows] = max(self.variation[rows].mean(), _LEVEL**2 * np.mean(level[rows] ** 2))
+        return signal
 
     def variance(self, trial: Trial) -> float:
         """The variance of a weighted residual."""
-        return 1.0 if self.problem.noise_known else trial.cost / self.problem.spare_points
+        return 1.0 if self.known else trial.cost / self.problem.spare_points
+
+    def deviation(self, trial: Trial, rows: np.ndarray) -> float:
+        """The noise that some residuals show at a minimum, allowing for what the fit absorbs."""
+        absorbed = np.sum(np.linalg.qr(trial.jacobian)[0][rows] ** 2)
+        residuals = (trial.residuals * trial.levels)[rows]
+        return float(np.sqrt(residuals @ residuals / max(rows.size - absorbed, 1)))
+
+    def settle(self, start: np.ndarray) -> Trial | None:
+        """The minimum downhill of `start` at the noise levels that it shows, if it is met."""
+        for _ in range(_MOST_ROUNDS):
+            trial, converged = self.descend(start)
+            if not converged:
+                break
+            levels = self.levels.copy()
+            for rows in self.balanced:
+                least = _LEAST_NOISE * np.sqrt(self.variation[rows].mean() or self.signal[rows[0]])
+                levels[rows] = max(self.deviation(trial, rows), least)
+            if np.allclose(levels, self.levels, rtol=_BALANCED, atol=0):
+                return trial
+            start, self.levels = trial.point, levels
+        return None
+
+    def deviance(self, trial: Trial) -> float:
+        """What ranks minima that differ in their noise levels: the cost, if they cannot differ."""
+        squares = (trial.residuals * trial.levels) ** 2
+        for rows in self.balanced:
+            squares[rows] = np.log(squares[rows].mean() + np.finfo(float).tiny)
+        return float(squares.sum())
 
     def descend(self, start: np.ndarray, hold: int | None = None) -> tuple[Trial, bool]:
         """The minimum downhill of `start` with coordinate `hold` kept, and whether it was met."""
@@ -158,7 +219,7 @@ class Search:
         minima = self.minimise(start, starts)
         # The scale depends on the other parameters, which are known only now, if at all.
         probes, values = [minima[0].point], self.problem.values_at(minima[0].point)
-        if minima[0].cost > _CLOSE * self.variation and self.misfits(minima[0]):
+        if not self._close(minima[0]) and self.misfits(minima[0]):
             probes += [_spread(start.size, index) for index in range(1, _MOST_STARTS)]
         if self._rescale(probes):
             return self.minimise(self.problem.point_at(values), starts)
@@ -175,11 +236,11 @@ class Search:
         zeroed = [*np.eye(from_zero.size, dtype=bool)[from_zero], from_zero]
         steepest = np.zeros(from_zero.size)
         for point, mask in itertools.product(points, zeroed):
-            if (trial := self.at(np.where(mask, 0.0, point))).cost < np.inf:
+            if (trial := self.at(np.where(mask, 0.0, point)).weighed(self.guess)).cost < np.inf:
                 slopes = np.linalg.norm(trial.jacobian, axis=0) / problem.slopes_at(trial.point)
                 steepest = np.maximum(steepest, slopes * mask)
         with np.errstate(divide="ignore"):
-            knee = _KNEE * np.sqrt(self.signal) / steepest
+            knee = _KNEE * np.sqrt(np.sum(self.signal / self.guess**2)) / steepest
         coarse = np.minimum(problem.knee, problem.high) > _TOO_COARSE * knee
         if coarse.any():
             self.problem, self.trials = problem.with_knee(np.where(coarse, knee, problem.knee)), {}
@@ -194,13 +255,12 @@ class Search:
         minima: list[Trial] = []
         for done in range(count):
             self.progress("Fitting", done, starts or done + 1)
-            trial, converged = self.descend(_spread(start.size, done) if done else start)
-            if not converged:
+            self.levels = self.guess
+            if (trial := self.settle(_spread(start.size, done) if done else start)) is None:
                 continue
-            minima = sorted([*minima, trial], key=lambda minimum: minimum.cost)
-            twice = len(minima) > 1 and abs(minima[0].point - minima[1].point).max() < _SAME
-            close = minima[0].cost < _CLOSE * self.variation
-            if starts is None and ((twice and close) or not self.misfits(minima[0])):
+            best, *others = minima = sorted([*minima, trial], key=self.deviance)
+            twice = others and abs(best.point - others[0].point).max() < _SAME
+            if starts is None and ((twice and self._close(best)) or not self.misfits(best)):
                 break
         self.progress("Fitting", done + 1, done + 1)
         if not minima:
@@ -208,16 +268,26 @@ class Search:
                 f"The fit did not converge from any of {count} starts. Check that the model "
                 "solves at the start, and narrow the ranges or free fewer parameters."
             )
+        self.levels = np.asarray(minima[0].levels)
         return minima
 
-    def exact(self, trial: Trial) -> bool:
-        """Whether the residuals are too small for a pattern in them to mean anything."""
-        return bool(trial.cost <= _EXACT * self.variation)
+    def _close(self, trial: Trial) -> bool:
+        return trial.weighed(self.guess).cost < _CLOSE * np.sum(self.variation / self.guess**2)
 
-    def misfits(self, trial: Trial) -> bool:
-        """Whether the residuals form a pattern, and are not negligible."""
-        before, after = (trial.residuals[i] for i in neighbours(self.problem, trial.residuals))
-        return not self.exact(trial) and patterned(trial.residuals, before @ after)
+    def exact(self, trial: Trial, rows: np.ndarray) -> bool:
+        """Whether some residuals are too small for a pattern in them to mean anything."""
+        residuals = (trial.residuals * trial.levels)[rows]
+        return bool(residuals @ residuals <= _EXACT * self.variation[rows].sum())
+
+    def misfits(self, trial: Trial) -> list[str]:
+        """The species whose residuals form a pattern, and are not negligible."""
+        products = lagged_products(self.problem, trial.residuals)
+        return [
+            name
+            for name, rows in self.species.items()
+            if not self.exact(trial, rows)
+            and patterned(trial.residuals[rows], products[rows].sum())
+        ]
 
 
 def _spread(dimensions: int, index: int) -> np.ndarray:

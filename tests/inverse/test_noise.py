@@ -64,7 +64,7 @@ def test_a_model_that_misses_the_data_says_so_first_and_gives_no_interval():
         assert estimate.interval == (-50, 50)
         assert np.isnan(estimate.standard_error)
         assert not estimate.identifiable
-    assert plot_fit(found).axes[0].get_title("left").startswith("No fit")
+    assert plot_fit(found).get_suptitle().startswith("No fit")
     with pytest.raises(InputError, match="does not describe"):
         sample_posterior(found)
 
@@ -91,8 +91,12 @@ def test_an_open_column_is_refused_for_a_stirred_sample_and_doubted_for_a_short_
     column, ranges = ColumnModel(1, {"velocity": 1}), {"dispersion": (1e-3, 100)}
     found = fit(column, 2 * TIMES, rise(1, 2) + 0.002 * NOISE, ranges)
     assert str(found).startswith("An open column does not apply")
-    assert "closed (finite) column" in found.rejection
+    assert 'end = "closed"' in found.rejection
     assert found.parameters["dispersion"].interval == (1e-3, 100)
+    closed = ColumnModel(1, {"velocity": 1}, end="closed")
+    found = fit(closed, 2 * TIMES, closed({"dispersion": 2}, 2 * TIMES) + 0.002 * NOISE, ranges)
+    assert found.values["dispersion"] == pytest.approx(2, rel=0.03)
+    assert not found.notes
     for peclet, doubted in (10, True), (40, False):
         measured = column({"dispersion": 1 / peclet}, TIMES) + 0.002 * NOISE
         found = fit(column, TIMES, measured, ranges)
