@@ -175,7 +175,7 @@ def _report(
     more = {key: getattr(found, key) for key in (*plain, "lag_one", "widening")}
     more |= {"against": found.problem.measurements[0].abscissa, "quantity": quantity}
     if "" not in found.rms_residuals:
-        more["rms_residuals"] = found.rms_residuals
+        more |= {"rms_residuals": found.rms_residuals, "widenings": found.widenings}
     return Report(data | more | {"held": held, "notes": notes, "curves": curves}, lines)
 
 

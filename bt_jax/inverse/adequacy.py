@@ -51,20 +51,24 @@ def doubts(
         "that, and the standard errors do not."
         for name, excess in noise.understated.items()
     ]
-    alike = [name for name in noise.lag_one if not search.exact(best, search.species[name])]
-    if alike and noise.widening > 1:
-        name = max(alike, key=noise.lag_one.__getitem__)
-        cause = "so the model misses part of the curve or the noise is correlated"
-        notes.append(
-            f"Neighbouring residuals{of(name)} are alike (correlation {noise.lag_one[name]:.2f}), "
-            f"{cause if name in search.misfits(best) else 'perhaps by chance'}. The intervals are "
-            f"{noise.widening:.2g} times as wide as the standard errors imply."
-        )
+    for name, lag_one in noise.lag_one.items():
+        if noise.widening[name] > 1 and not search.exact(best, search.species[name]):
+            cause = "so the model misses part of the curve or the noise is correlated"
+            part = (
+                "Its part of the intervals is" if len(search.species) > 1 else "The intervals are"
+            )
+            notes.append(
+                f"Neighbouring residuals{of(name)} are alike (correlation {lag_one:.2f}), "
+                f"{cause if name in search.misfits(best) else 'perhaps by chance'}. {part} "
+                f"{noise.widening[name]:.2g} times as wide as the standard errors imply."
+            )
     low, high = np.array([estimate.interval for estimate in found.values()]).T
     margin = 0.05 * (high - low) + 1e-5 * problem.slopes_at(best.point)  # the ends' accuracy
     for rival in rivals:
         values = problem.values_at(rival.point)
-        as_good = search.at(rival.point).cost - best.cost < noise.reach**2 * search.variance(best)
+        as_good = search.at(
+            rival.point
+        ).cost - best.cost < noise.reach.max() ** 2 * search.variance(best)
         if as_good and ((values < low - margin) | (values > high + margin)).any():
             where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(problem.names, values, strict=True))
             notes.append(f"Another minimum outside the intervals fits about as well: {where}.")

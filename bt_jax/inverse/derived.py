@@ -12,7 +12,7 @@ def in_si(
     problem: Problem,
     found: dict[str, Estimate],
     correlation: np.ndarray,
-    reach: float,
+    reach: np.ndarray,
     shifts: np.ndarray | None,
 ) -> dict[str, Estimate]:
     """The diffusivity and rate constant that fitted values of Pe and Da imply, if any.
@@ -44,7 +44,7 @@ def in_si(
         # The ends of the parameters' intervals that make the result least, and greatest.
         corners = [(np.arange(slopes.size), (sign * slopes > 0).astype(int)) for sign in (-1, 1)]
         if used.sum() > 1 and bounded[used].all():
-            widths = reach * error + np.array([0, grid_error or 0])
+            widths = reach[used].max() * error + np.array([0, grid_error or 0])
             noise, whole = (value * np.exp(np.outer(widths, [-1, 1]) / value)).tolist()
             beyond = [False, False]
         else:

@@ -39,7 +39,8 @@ class Fit:
             a dict of those for which it was estimated.
         lag_one: The correlation of neighbouring residuals, in the species that has the highest; 0
             where they pass as independent.
-        widening: The factor by which correlated or understated noise widens the intervals.
+        widenings: The factor by which correlated or understated noise widens each species' part of
+            the intervals. One solute is named "".
         sum_of_squares: Of the weighted residuals.
         surrogate: Whether the full model "confirmed" or "corrected" a fit through a surrogate.
         notes: Reasons to doubt the result, with any `rejection` first.
@@ -55,7 +56,7 @@ class Fit:
     curve: np.ndarray
     noise: float | dict[str, float] | None
     lag_one: float
-    widening: float
+    widenings: dict[str, float]
     sum_of_squares: float
     surrogate: Literal["confirmed", "corrected"] | None
     notes: list[str]
@@ -67,6 +68,11 @@ class Fit:
     def values(self) -> dict[str, float]:
         """The best value of each free parameter."""
         return {name: estimate.value for name, estimate in self.parameters.items()}
+
+    @property
+    def widening(self) -> float:
+        """The largest of the `widenings`."""
+        return max(self.widenings.values())
 
     @property
     def curves(self) -> list[Any]:
@@ -237,7 +243,7 @@ def _report(
         curve=np.concatenate(best.curves),
         noise=levels[""] if list(levels) == [""] else levels or None,
         lag_one=max(noise.lag_one.values(), default=0.0),
-        widening=noise.widening,
+        widenings=noise.widening,
         sum_of_squares=best.cost,
         surrogate=verdict,
         notes=notes,

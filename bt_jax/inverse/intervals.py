@@ -9,9 +9,9 @@ from bt_jax.inverse.search import Search, Trial
 _SHORT = 0.02  # of the way to a range's end: over such a stretch a profile is its parabola
 
 
-def estimates(search: Search, best: Trial, reach: float) -> dict[str, Estimate]:
+def estimates(search: Search, best: Trial, reach: np.ndarray) -> dict[str, Estimate]:
     """Each free parameter's estimate in the noise, where a linear model's interval would span
-    `reach` standard errors to each side."""
+    its `reach` of standard errors to each side."""
     problem = search.problem
     values = problem.values_at(best.point)
     spread = np.sqrt(search.variance(best) * np.diag(best.unit_covariance))
@@ -22,7 +22,7 @@ def estimates(search: Search, best: Trial, reach: float) -> dict[str, Estimate]:
     else:
         ends = np.empty((2, values.size))
         for i in range(values.size):
-            ends[:, i] = [_profile_end(search, best, reach, i, edge) for edge in (0.0, 1.0)]
+            ends[:, i] = [_profile_end(search, best, reach[i], i, edge) for edge in (0.0, 1.0)]
             search.progress("Finding intervals", i + 1, values.size)
     bounded = (ends > 0) & (ends < 1)
     if not bounded.all():

@@ -35,14 +35,14 @@ class Noise:
     Attributes:
         lag_one: By species, the likeliest correlation of neighbours that are not independent.
         understated: By species, the residuals over the stated noise, where they refute it.
-        widening: What multiplies intervals that assume independent noise of the stated level.
-        reach: The half-width of a linear model's interval in standard errors, after that widening.
+        widening: By species, what multiplies its part of intervals that assume independent noise.
+        reach: For each parameter, the half-width of a linear model's interval in standard errors.
     """
 
     lag_one: dict[str, float]
     understated: dict[str, float]
-    widening: float
-    reach: float
+    widening: dict[str, float]
+    reach: np.ndarray
 
 
 def lagged_products(problem: Problem, residuals: np.ndarray) -> np.ndarray:
@@ -92,29 +92,26 @@ def assess(problem: Problem, residuals: np.ndarray, pseudo_inverse: np.ndarray) 
     series, known = _series(problem, residuals), problem.noise_known
     rows = pseudo_inverse / np.linalg.norm(pseudo_inverse, axis=1, keepdims=True)
     basis = np.linalg.qr(rows.T)[0]
-    lag_one, understated = {}, {}
-    plain, widened = np.zeros((2, len(rows)))  # each parameter's squared reach
+    found, variance = {}, np.zeros(len(rows))
     for name, own in problem.species.items():
         directions, leverages, _ = np.linalg.svd(basis[own], full_matrices=False)
         runs = [np.searchsorted(own, run) for run in series if run[0] in own]
         absorbed = directions[:, leverages**2 > _OWN]
-        found = _assess_one(residuals[own], known[name], runs, absorbed, rows[:, own])
-        share = np.sum(rows[:, own] ** 2, axis=1) * found.quantile**2
-        plain, widened = plain + share, widened + share * found.widening**2
-        if found.lag_one:
-            lag_one[name] = found.lag_one
-        if found.excess:
-            understated[name] = found.excess
-    # One factor for all parameters, so that it holds for the profiles and the posterior alike.
-    widening = max(float(np.sqrt(widened / plain).max()), 1.0)
-    return Noise(lag_one, understated, widening, float(np.sqrt(plain.max())) * widening)
+        one = found[name] = _assess_one(residuals[own], known[name], runs, absorbed, rows[:, own])
+        variance += np.sum(rows[:, own] ** 2, axis=1) * (one.quantile * one.widening) ** 2
+    return Noise(
+        lag_one={name: one.lag_one for name, one in found.items() if one.lag_one},
+        understated={name: one.excess for name, one in found.items() if one.excess},
+        widening={name: one.widening for name, one in found.items()},
+        reach=np.sqrt(variance),
+    )
 
 
 class _Species(NamedTuple):
-    """One species' part of `Noise`, with a `widening` for each parameter. 0 stands for none."""
+    """One species' part of `Noise`. 0 stands for none."""
 
     quantile: float
-    widening: np.ndarray | float = 1.0
+    widening: float = 1.0
     lag_one: float = 0.0
     excess: float = 0.0
 
@@ -143,10 +140,11 @@ def _assess_one(
     if not correlated and not understated:
         return _Species(quantile)
     weights = scipy.special.softmax(log_likelihood) if correlated else rho == 0
+    # One factor for all parameters, so that it holds for the profiles and the posterior alike.
     scales = (np.sqrt(variances * _inflation(rho, row, series)) for row in rows)
-    widths = np.array([_half_width(weights, scale, freedom) for scale in scales])
+    width = max(_half_width(weights, scale, freedom) for scale in scales)
     level = float(np.sqrt(cost / freedom))
-    widening = widths / (quantile * (1.0 if known else level))
+    widening = max(width / (quantile * (1.0 if known else level)), 1.0)
     return _Species(quantile, widening, lag_one, level if understated else 0.0)
 
 

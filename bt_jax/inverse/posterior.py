@@ -76,7 +76,7 @@ def sample_posterior(
     problem = fit.problem
     residuals = np.asarray(problem.differences([fit.curve[rows] for rows in problem.rows]))
     least = [residuals[rows] @ residuals[rows] for rows in problem.species.values()]
-    tempering = np.array(least), np.array(fit.widening)
+    tempering = np.array(least), np.array(list(fit.widenings.values()))
     # Sample in logits, whitened by the fit's covariance, so that warm-up starts near its goal.
     point = np.clip(fit.point, 1e-4, 1 - 1e-4)
     errors = fit.widening * np.array([e.standard_error for e in fit.parameters.values()])
@@ -115,7 +115,7 @@ def _chain(
 ) -> tuple[Array, Array]:
     """One chain's logits, and which of its steps diverged.
 
-    `tempering` holds each species' cost at the best fit, and the factor that widens the likelihood.
+    `tempering` holds each species' cost at the best fit, and the factor that widens its part.
     """
     blackjax = require_blackjax()
     least, widening = tempering
