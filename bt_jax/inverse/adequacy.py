@@ -62,6 +62,12 @@ def doubts(
                 f"{cause if name in search.misfits(best) else 'perhaps by chance'}. {part} "
                 f"{noise.widening[name]:.2g} times as wide as the standard errors imply."
             )
+    notes += [
+        f"The species disagree: {name} alone would fit at other values, and the intervals are "
+        f"{factor:.2g} times as wide to reach them. Check the calibrations (`gain`) and the model."
+        for name, factor in noise.dissent.items()
+        if not search.exact(best, search.species[name])
+    ]
     low, high = np.array([estimate.interval for estimate in found.values()]).T
     margin = 0.05 * (high - low) + 1e-5 * problem.slopes_at(best.point)  # the ends' accuracy
     for rival in rivals:

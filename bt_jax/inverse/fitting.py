@@ -39,8 +39,8 @@ class Fit:
             a dict of those for which it was estimated.
         lag_one: The correlation of neighbouring residuals, in the species that has the highest; 0
             where they pass as independent.
-        widenings: The factor by which correlated or understated noise widens each species' part of
-            the intervals. One solute is named "".
+        widenings: The factor by which correlated or understated noise, or species that disagree,
+            widen each species' part of the intervals. One solute is named "".
         sum_of_squares: Of the weighted residuals.
         surrogate: Whether the full model "confirmed" or "corrected" a fit through a surrogate.
         notes: Reasons to doubt the result, with any `rejection` first.
@@ -233,7 +233,7 @@ def _report(
         ranges = zip(found.items(), full.low, full.high, strict=True)
         found = {name: Estimate.unfounded(e.value, (low, high)) for (name, e), low, high in ranges}
         notes = [rejection]
-    known = full.noise_known
+    known, dissent = full.noise_known, max(noise.dissent.values(), default=1.0)
     levels = {n: search.deviation(best, rows) for n, rows in search.species.items() if not known[n]}
     return Fit(
         rejection=rejection,
@@ -243,7 +243,7 @@ def _report(
         curve=np.concatenate(best.curves),
         noise=levels[""] if list(levels) == [""] else levels or None,
         lag_one=max(noise.lag_one.values(), default=0.0),
-        widenings=noise.widening,
+        widenings={name: factor * dissent for name, factor in noise.widening.items()},
         sum_of_squares=best.cost,
         surrogate=verdict,
         notes=notes,

@@ -26,6 +26,9 @@ _IMPLAUSIBLE = 1e-3  # the chance below which residuals refute a stated noise le
 _PATTERN = 3.0  # standard errors of a lag-one correlation that white noise all but never reaches
 _SHORT_PATTERN = 0.6  # the correlation that is enough in a curve too short for that
 _OWN = 0.5  # the leverage above which a species alone decides a direction of the fit
+# A species' dissent counts if alone it has at most 30 times the fit's error. Further out, a linear
+# step tells nothing.
+_SAY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,14 @@ class Noise:
         understated: By species, the residuals over the stated noise, where they refute it.
         widening: By species, what multiplies its part of intervals that assume independent noise.
         reach: For each parameter, the half-width of a linear model's interval in standard errors.
+        dissent: By species, a further factor in `reach`, where it alone would fit at other values.
     """
 
     lag_one: dict[str, float]
     understated: dict[str, float]
     widening: dict[str, float]
     reach: np.ndarray
+    dissent: dict[str, float]
 
 
 def lagged_products(problem: Problem, residuals: np.ndarray) -> np.ndarray:
@@ -92,19 +97,50 @@ def assess(problem: Problem, residuals: np.ndarray, pseudo_inverse: np.ndarray) 
     series, known = _series(problem, residuals), problem.noise_known
     rows = pseudo_inverse / np.linalg.norm(pseudo_inverse, axis=1, keepdims=True)
     basis = np.linalg.qr(rows.T)[0]
-    found, variance = {}, np.zeros(len(rows))
+    stationary = residuals - basis @ (basis.T @ residuals)  # as if no range stopped the fit
+    found, shifts, variance = {}, {}, np.zeros(len(rows))
     for name, own in problem.species.items():
-        directions, leverages, _ = np.linalg.svd(basis[own], full_matrices=False)
+        directions, shares, turn = np.linalg.svd(basis[own], full_matrices=False)
         runs = [np.searchsorted(own, run) for run in series if run[0] in own]
-        absorbed = directions[:, leverages**2 > _OWN]
+        step = _own_step(stationary[own], known[name], runs, directions, shares)
+        shifts[name] = abs(rows @ basis @ turn.T @ step)
+        absorbed = directions[:, shares**2 > _OWN]
         one = found[name] = _assess_one(residuals[own], known[name], runs, absorbed, rows[:, own])
         variance += np.sum(rows[:, own] ** 2, axis=1) * (one.quantile * one.widening) ** 2
+    reach = np.sqrt(variance)
+    dissent = {name: float(1 + (x / reach).max()) for name, x in shifts.items() if x.any()}
     return Noise(
         lag_one={name: one.lag_one for name, one in found.items() if one.lag_one},
         understated={name: one.excess for name, one in found.items() if one.excess},
         widening={name: one.widening for name, one in found.items()},
-        reach=np.sqrt(variance),
+        reach=reach * max(dissent.values(), default=1.0),
+        dissent=dissent,
     )
+
+
+def _own_step(
+    residuals: np.ndarray,
+    known: bool,
+    series: list[np.ndarray],
+    directions: np.ndarray,
+    shares: np.ndarray,
+) -> np.ndarray:
+    """How many standard errors one species alone would move the fit, beyond all chance.
+
+    A move of 1 changes its residuals by `shares` along `directions`. Without this, a species that
+    disagrees with the others would pass as noisy, and lose its say.
+    """
+    pull = directions.T @ residuals
+    rest, freedom = residuals - directions @ pull, residuals.size - shares.size
+    if freedom < 1 or not rest.any():
+        return np.zeros(shares.size)
+    before, after = _pairs(series)
+    rho = max(rest[before] @ rest[after] / (rest @ rest), 0)
+    inflation = (1 + rho) / (1 - rho)
+    variance = max(rest @ rest / freedom, known)
+    chance = scipy.special.fdtrc(1, freedom / inflation, pull**2 / (variance * inflation))
+    counts = (chance < _IMPLAUSIBLE) & (shares**2 > _SAY * variance * (1 - shares**2))
+    return np.divide(pull, shares, out=np.zeros(shares.size), where=counts)
 
 
 class _Species(NamedTuple):

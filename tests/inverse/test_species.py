@@ -79,7 +79,15 @@ def test_a_trace_that_is_missed_or_noisier_than_stated_is_named():
     found = fit(Chain(), TIMES, MEASURED, RANGES, noise={"A": 0.2, "C": 2e-9})
     assert list(found.noise) == ["B"]
     assert found.notes[0].startswith("The residuals of C are 8.")  # this draw's are 1.6e-8
-    assert found.widenings["A"] < 1.5 < 8 < found.widenings["C"]
+    assert all(e.interval[0] < TRUTH[n] < e.interval[1] for n, e in found.parameters.items())
+
+
+@pytest.mark.parametrize("gains", [(1.02, 1, 1), (1, 0.98, 1)])
+def test_species_that_disagree_do_not_pass_as_noisy(gains):
+    found = fit(Chain(), TIMES, MEASURED * gains, RANGES)
+    low, high = found.parameters["k1"].interval
+    assert 1.5 < low < TRUTH["k1"] < high < 2.5
+    assert "The species disagree" in str(found)
 
 
 class Gridded(Chain):
