@@ -1,5 +1,6 @@
 """Measured curves and free parameters, as residuals over the unit cube."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -117,6 +118,15 @@ class Problem(eqx.Module):
     def with_models(self, models: Sequence[Model]) -> Self:
         """This problem with another model for each curve."""
         return eqx.tree_at(lambda p: [m.model for m in p.measurements], self, list(models))
+
+    def alone(self, index: int) -> tuple[Self, np.ndarray]:
+        """One experiment as a problem that shows neither its name nor its place, and which of this
+        problem's coordinates it has. So experiments of one shape share a compiled program."""
+        own = np.array([owner in (None, index) for _, owner in self.free])
+        free = tuple((name, None) for name, _ in itertools.compress(self.free, own))
+        m = copy.copy(self.measurements[index])
+        object.__setattr__(m, "name", "")
+        return type(self)((m,), self.low[own], self.high[own], self.knee[own], free), own
 
     def with_knee(self, knee: np.ndarray) -> Self:
         """This problem in other coordinates."""

@@ -96,23 +96,27 @@ class Search:
         return self.trials[key].weighed(self.levels)
 
     def _evaluate(self, point: np.ndarray) -> Trial:
-        """Each curve that is not finite moves on to its model's next solver, while there is one."""
-        queues = [
-            list(m.model.alternatives(m.model.parameters | m.physical(given)))
-            for m, given in self.problem.experiments(point)
-        ]
-        while True:
-            problem = self.problem.with_models([queue[0].anonymous() for queue in queues])
-            jacobian, (residuals, curves) = jax.device_get(_linearise(problem, point))
-            self.calls += 1
-            finite = np.isfinite(residuals) & np.isfinite(jacobian).all(axis=1)
-            if finite.all():
-                return Trial(point, residuals, jacobian, curves, float(residuals @ residuals))
-            for queue, rows in zip(queues, problem.rows, strict=True):
-                if not finite[rows].all():
-                    del queue[0]
-            if not all(queues):
-                return Trial(point, residuals * np.nan, jacobian, curves, np.inf)
+        """An experiment that is not finite moves on to its model's next solver, if there is one."""
+        problem, curves, most = self.problem, [], 1
+        residuals = np.full(self.guess.size, np.nan)
+        jacobian = np.zeros((residuals.size, point.size))
+        for index, (m, given) in enumerate(problem.experiments(point)):
+            (part, own), rows = problem.alone(index), problem.rows[index]
+            solvers = m.model.alternatives(m.model.parameters | m.physical(given))
+            for calls, model in enumerate(solvers, start=1):
+                linear = _linearise(part.with_models([model.anonymous()]), point[own])
+                slopes, (differences, (curve,)) = jax.device_get(linear)
+                most = max(most, calls)
+                if finite := np.isfinite(differences).all() and np.isfinite(slopes).all():
+                    break
+            if not finite:
+                break
+            residuals[rows], jacobian[rows, own] = differences, slopes
+            curves.append(curve)
+        self.calls += most
+        if not finite:
+            return Trial(point, residuals * np.nan, jacobian, curves, np.inf)
+        return Trial(point, residuals, jacobian, curves, float(residuals @ residuals))
 
     @property
     def best(self) -> Trial:
