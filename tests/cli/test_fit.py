@@ -1,14 +1,19 @@
 """Column cases and measured files, as a user gives them to `bt-jax fit`."""
 
 import re
+import tomllib
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from bt_jax import ColumnModel, Feed, InputError, load_case, save, train_on_curves
+from bt_jax.case.fit import FitTable
 from bt_jax.case.measurements import load_measurements
 from bt_jax.cli.fit import fit as command
 from tests.cli.running import refusal, run
+from tests.inverse.formulas import CHAIN_RANGES, CHAIN_TRUTH, NOISE, TIMES, Chain, LightOff, chain
 
 COLUMN = '[column]\nlength = 30\nmodel = "equilibrium"\n'
 RANGES = "[ranges]\nvelocity = [0.1, 50]\ndispersion = [0.001, 10]\n"
@@ -142,6 +147,67 @@ def test_each_run_has_its_own_surrogate_and_they_give_a_posterior(fit, tmp_path)
     assert "velocity was 1.0, and is now 2.0" in refusal("fit", tmp_path / "swapped.toml")
 
 
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    """Runs `fit` on a table, for a case of species A, B and C whose models are closed forms."""
+
+    def run_toy(table, ranges, keys, *words, command=run):
+        fit = FitTable.checked(tomllib.loads(keys), "[fit]")
+        tables = {"ranges": ranges, "fit": fit, "parameters": {}, "measurements": []}
+        case = SimpleNamespace(
+            path=tmp_path / "case.toml",
+            tables=SimpleNamespace(
+                species=dict.fromkeys("ABC"), column=None, medium=None, **tables
+            ),
+            parameters={},
+            model=Chain(),
+            steady=lambda against, quantity, values: Converted(),
+            need=lambda value, what: value,
+        )
+        monkeypatch.setattr("bt_jax.cli.fit.open_case", lambda path: case)
+        pd.DataFrame(table).to_csv(tmp_path / "data.csv", index=False)
+        return command("fit", case.path, tmp_path / "data.csv", *words)
+
+    return run_toy
+
+
+class Converted(LightOff):
+    abscissa = property(lambda self: "temperature")
+    outputs = property(lambda self: ("A",))
+
+    def evaluate(self, parameters, times):
+        return super().evaluate(parameters, (times[:, None] - 500) / 10)
+
+
+def test_species_are_read_by_name_and_each_has_its_noise(toy, tmp_path):
+    a, _, c = chain(TIMES, **CHAIN_TRUTH).T
+    table = {"t (min)": TIMES / 60, "C (nmol/L)": 1e6 * c + 0.02 * NOISE[::-1]}
+    table["A (mol/m3)"] = np.where(TIMES < 1.52, a + 0.2 * NOISE, np.nan)
+    noise = 'noise = {A = "0.2 mmol/L"}'
+    report = toy(table, CHAIN_RANGES, noise, "--figure", tmp_path / "fit.png")
+    for name, found in report["parameters"].items():
+        assert (
+            found["interval"][0] < CHAIN_TRUTH[name] < found["interval"][1] < 1.02 * found["value"]
+        )
+    assert report["noise"] == pytest.approx({"C": 2e-8 * NOISE.std()}, rel=0.1, abs=0)
+    assert [(c["species"], len(c["times"])) for c in report["curves"]] == [("A", 30), ("C", 40)]
+    assert report["files"]
+    for keys, message in ('noise = "2 m"', "wrong unit"), ("noise = {D = 1}", "species in `noise`"):
+        assert message in toy(table, CHAIN_RANGES, keys, command=refusal)
+
+
+def test_a_bare_conversion_is_fitted_against_a_parameter_in_its_unit(toy):
+    celsius = 226.85 + 40 * (TIMES[::-1] - 1)
+    percent = 100 / (1 + np.exp(-1 - 8 * (TIMES[::-1] - 1))) + 0.5 * NOISE
+    ranges = {"a": (-5, 5), "b": (0.1, 9), "temperature": (300, 900), "time_offset": (0, 1)}
+    table = {"T (°C)": celsius, "Conversion (%)": percent}
+    report = toy(table, ranges, 'noise = "0.5 %"', "--against", "temperature")
+    values = {name: found["value"] for name, found in report["parameters"].items()}
+    assert values == pytest.approx({"a": 1, "b": 2}, rel=0.02)
+    assert (report["against"], report["quantity"]) == ("temperature", "conversion")
+    assert report["sum_of_squares"] == pytest.approx(NOISE @ NOISE, rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [
@@ -150,6 +216,8 @@ def test_each_run_has_its_own_surrogate_and_they_give_a_posterior(fit, tmp_path)
         ('[feed]\npulse = 2\ntime_unit = "min"', "applies only to a `table`"),
         ('[[measurements]]\nfile = "a.txt"\nlenght = 2', "Did you mean 'length'"),
         ('[[measurements]]\nfile = "a.txt"\ntime_unit = "pore-volumes"', "known, not fitted"),
+        ("[fit]\nnoise = {A = -1}", "takes a positive number, or one for each species"),
+        ('[[measurements]]\nfile = "a.txt"\nnoise = {A = 1}', "one solute, so `noise` takes one"),
     ],
 )
 def test_a_case_that_cannot_be_fitted_says_why(tmp_path, more, message):

@@ -116,6 +116,14 @@ def test_curves_share_parameters_but_not_corrections():
     assert list(found)[1:3] == ["baseline[1]", "baseline[2]"]
 
 
+def test_runs_of_one_shape_share_a_compiled_program():
+    traces = []
+    model = Formula(lambda t, a, b: traces.append(t) or RISE.formula(t, a, b))
+    runs = [Measurement(model, TIMES, rise(a, 3), fixed={"a": a}, name=f"{a}") for a in (1, 2, 3)]
+    assert fit_jointly(runs, {"b": (1, 9)}).values["b"] == pytest.approx(3)
+    assert len(traces) == 1
+
+
 @pytest.mark.parametrize(("bias", "verdict"), [(1e-6, "confirmed"), (0.3, "corrected")])
 def test_the_full_model_checks_a_surrogate(bias, verdict):
     """The coarse surrogate fits perfectly, at the wrong b."""
