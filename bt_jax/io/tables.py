@@ -1,220 +1,176 @@
 """Read a measured curve from a table as a laboratory saved it. Nothing ambiguous is guessed."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bt_jax.core import sizes
-from bt_jax.core.errors import InputError, unknown
-from bt_jax.io.cells import Cell, clock_seconds, is_number, is_value, numbers, read_rows
+from bt_jax.core.errors import InputError
+from bt_jax.core.units import converted, is_quantity
+from bt_jax.io import cells, headings
+from bt_jax.io.cells import DAY, Row
 from bt_jax.io.files import count_lines, reading
-from bt_jax.io.layout import Columns, find_columns
+from bt_jax.io.headings import Stated
+from bt_jax.io.layout import Layout
 
-_DAY = 86400.0
-_SECONDS = {"as-is": 1.0, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": _DAY}
-_SPELLINGS = {
-    "pore-volumes": r"pore.?vol\w*|pvs?",
-    "ms": r"ms|msec|milliseconds?",
-    "min": r"mins?|minutes?",
-    "h": r"h|hrs?|hours?",
-    "d": r"d|days?",
-    "s": r"s|secs?|seconds?",
-}
-_CONCENTRATION_UNIT = re.compile(
-    r"(g|mol|eq)(\s?/\s?\w|[\s·.][mµμ]?[lL]\b)|\b(pp[mb]|[mµμun]M)\b|S/cm"
-)
+SIGNALS = ("", "mol/L", "g/L", "mol/g", "mol", "V", "S/m", "Pa")  # what detectors report in
+_SET_FEED = "Set `feed_concentration`, in the file's unit (1 keeps the values)."
+_SET_ZERO = 'Set `time_zero` to when the feed started: a time, "first", a note row\'s text, or 0.'
 
 
 @dataclass(frozen=True)
 class MeasuredCurve:
-    """Seconds since the feed started, concentrations over the feed's, and what the reader did."""
+    """Seconds since the feed started, the values at those times, and what the reader did."""
 
     times: np.ndarray
     values: np.ndarray
     notes: list[str]
 
+    def scaled(self, values: np.ndarray, how: str) -> "MeasuredCurve":
+        return MeasuredCurve(self.times, values, [f"{self.notes[0]} {how}.", *self.notes[1:]])
 
-def read_curve(
-    path: str | Path,
-    *,
-    time_column: str | int | None = None,
-    concentration_column: str | int | None = None,
-    time_unit: str | None = None,
-    pore_volume: float | None = None,
-    time_zero: float | str | None = None,
-    time_format: str | None = None,
-    feed_concentration: float | None = None,
-    lines: tuple[int, int] | None = None,
-    sheet: str | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8-sig",
-) -> MeasuredCurve:
-    """Read delimited text or an xlsx workbook. An error asks for any option that is needed.
 
-    Args:
-        path: The file. Its suffix does not matter.
-        time_column: The heading of the column of times, or its position from 1.
-        concentration_column: The same for the concentrations.
-        time_unit: "ms", "s", "min", "h", "d" or "pore-volumes", which are turned into seconds; or
-            "as-is". For clock times in two parts, the unit of the first.
-        pore_volume: The time in which one pore volume passes.
-        time_zero: When the feed started: a time as the file writes it, "first" for the first
-            point, or the text of a note row for the point after it.
-        time_format: A `strptime` format, for dates other than ISO 8601.
-        feed_concentration: In the file's unit. Values are divided by it.
-        lines: The first and last line to read, header included.
-        sheet: The sheet of a workbook.
-        delimiter: The character between cells; a space stands for any run of white space.
-        decimal: "." or ",".
-        encoding: Of a text file.
+def read_curve(path: str | Path, **options: Any) -> MeasuredCurve:
+    """Read shares of the feed from text or an xlsx workbook. An error asks for any option needed.
+
+    The options are the [reading keys](case-file.md#reading-keys), such as `time_unit="min"`.
     """
-    path = Path(path)
-    with reading(path, "table"):
-        try:
-            sizes.ROWS.require(count_lines(path))
-            rows, delimiter = read_rows(path, encoding, delimiter, sheet)
-            rows = [row for row in rows if not lines or lines[0] <= row.line <= lines[1]]
-            columns = find_columns(rows, delimiter, time_column, concentration_column)
-            notes = [f"Read {len(columns.times)} points: {columns.choice}."]
-            notes += [f"Skipped line {row.line}: {row.text[:60]}" for row in columns.skipped[:10]]
-            if more := columns.skipped[10:]:
-                notes.append(f"Skipped {len(more)} more lines, up to line {more[-1].line}.")
-
-            count = len(columns.times)
-            if time_format or not is_number(columns.times[0].text):
-                values = numbers(columns.concentrations, decimal)
-                times = _clock_times(columns, time_unit, time_zero, time_format, notes)
-            else:
-                both = numbers(columns.concentrations + columns.times, decimal)
-                values = both[:count]
-                times = _plain_times(columns, np.array(both[count:]), time_unit, time_zero)
-                times *= _seconds_per_unit(columns.time_heading, time_unit, pore_volume, notes)
-            return MeasuredCurve(times, _relative(columns, values, feed_concentration), notes)
-        except InputError as error:
-            raise InputError(f"In {path}: {error}") from None
+    with (reader := Reader(**options)).opened(path) as table:
+        clocks = table.clocks(reader.time_column)
+        c = table.signal(reader.concentration_column, clocks)
+        stated = table.unit(c, SIGNALS, headings.CONCENTRATION, reader.value_unit)
+        curve = reader.series(table, table.axis(c, clocks), c, stated)
+        return reader.shares(curve, table.names[c], stated)
 
 
-def _plain_times(
-    columns: Columns, times: np.ndarray, unit: str | None, zero: float | str | None
-) -> np.ndarray:
-    _check_order(columns, times)
-    if times[0] > 20 * np.ptp(times):
-        if zero is None:
-            raise _no_zero(columns)
-        if unit is None and zero != 0:
-            raise columns.times[0].error(
-                'could count seconds, or days as spreadsheets do. Set `time_unit` to "s" or "d".'
-            )
-    return times - (times[_marked(columns, zero)] if isinstance(zero, str) else zero or 0.0)
+@dataclass(frozen=True)
+class Reader:
+    """The reading keys, and the steps that they steer."""
+
+    time_column: str | int | None = None
+    concentration_column: str | int | None = None
+    time_unit: str | None = None
+    value_unit: str | None = None
+    time_zero: float | str | None = None
+    time_format: str | None = None
+    feed_concentration: float | str | None = None
+    pore_volume: float | None = None
+    flow_rate: float | None = None
+    lines: tuple[int, int] | None = None
+    sheet: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    @contextmanager
+    def opened(self, path: str | Path) -> Iterator[Layout]:
+        """The table in a file, which errors in the block name."""
+        with reading(path := Path(path), "table"):
+            try:
+                sizes.ROWS.require(count_lines(path))
+                rows, delimiter = cells.read_rows(path, self.encoding, self.delimiter, self.sheet)
+                first, last = self.lines or (1, np.inf)
+                yield Layout([row for row in rows if first <= row.line <= last], delimiter)
+            except ValueError as error:  # our own, and those of dates that do not parse
+                raise InputError(f"In {path}: {error}") from None
+
+    def series(self, table: Layout, t: int, c: int, unit: Stated) -> MeasuredCurve:
+        """Column `c`, in its own unit, against the seconds since the feed started."""
+        stated, zero = table.unit(t, ("s", "L"), headings.TIME, self.time_unit), self.time_zero
+        data = table.points(t, c, gaps=isinstance(zero, str))  # the start may lack its value
+        plain = bool(cells.is_number(data[0].cell(t))) and not self.time_format
+        percent = {c: str(unit.unit) == "percent"} | ({t: False} if plain else {})
+        values, *counts = cells.numbers(data, percent, self.decimal, table.delimiter == ",")
+        size = self._seconds(stated) if plain or stated.unit else 1.0
+        times, zero = (size * counts[0], zero) if plain else self._clock(data, t, size)
+        order = _order(times, data, t, plain and headings.TIME.search(table.names[t]))
+        first = times.min()  # A run seldom starts late, least of all within a day's hours.
+        late = first > (3 if size >= 3600 and first < DAY else 20) * np.ptp(times)
+        if first and (late or not plain or headings.TIME_OF_DAY.search(table.headings[t])):
+            if zero is None or (zero == 0 and not plain and first > 1000 * DAY):
+                raise data[order[0]].error(f"looks like a reading of a clock. {_SET_ZERO}", t)
+            if zero and plain and not stated.text:
+                raise data[0].error('could count seconds, or days. Set `time_unit`, as to "d".', t)
+        lines, kept = {data[i].line: times[i] for i in order}, order[~np.isnan(values[order])]
+        times -= _start(zero, table.rows, lines) if isinstance(zero, str) else (zero or 0) * size
+        how = f"read as {stated.text!r}" if stated.text else "assumed to be seconds"
+        notes = table.notes([data[i] for i in kept], t, c, f" Times are {how}." * plain)
+        return MeasuredCurve(times[kept], values[kept], notes)
+
+    def _clock(self, data: list[Row], t: int, lead: float) -> tuple[np.ndarray, Any]:
+        """Clock times as seconds, and `time_zero`, in units of `lead` if it is one of them."""
+        zero, texts = self.time_zero, [row.cell(t) for row in data]
+        for i in range(0 if re.match(cells.DATE, texts[0]) else len(data[0].cells)):
+            days = [row.cell(i).removesuffix(" 00:00:00") for row in data]  # as workbooks have them
+            if re.fullmatch(cells.DATE, days[0]) and set(days) - {days[0], ""}:
+                texts = [f"{day} {row.cell(t)}" for row, day in zip(data, days, strict=True)]
+        texts += [zero] if isinstance(zero, str) and cells.is_value(zero) else []
+        times, start = np.split(cells.clock_seconds(texts, lead, self.time_format), [len(data)])
+        if times.max() < DAY:  # Midnight is a longer step back than a 12-hour clock makes at one.
+            way = -1 if np.mean(np.diff(times) % DAY > DAY / 2) > 0.5 else 1
+            times[1:] += way * DAY * (way * np.diff(times) < -0.55 * DAY).cumsum()
+            start += DAY * np.round((times.min() - start) / DAY)
+        return times, start[0] / lead if start.size else zero
+
+    def _seconds(self, stated: Stated) -> float:
+        """How many there are in a unit of the column of times."""
+        if stated.text in ("", "as-is"):
+            return 1.0
+        if stated.unit is None:
+            raise InputError(f"Unknown time unit {stated.text!r}. Set `time_unit`, as to 'min'.")
+        if isinstance(stated.unit, str):
+            size, need = self.pore_volume, "`pore_volume`, or a velocity that is known, not fitted"
+        else:
+            rate = self.flow_rate if stated.unit.is_compatible_with("L") else 1
+            size, need = rate and (1 * stated.unit).to_base_units().m / rate, "a `flow_rate`"
+        if not size:
+            raise InputError(f"times in {stated.text} need {need}.")
+        return size
+
+    def shares(self, curve: MeasuredCurve, name: str, stated: Stated) -> MeasuredCurve:
+        """A curve in the unit `stated`, under the heading `name`, as shares of the feed."""
+        feed, words = self.feed_concentration, f"{name} {stated.text}"
+        share = headings.SHARE.search(words) or headings.OUTLET.fullmatch(stated.text)
+        named = share or not name or headings.CONCENTRATION.search(name)
+        if isinstance(feed, str) and stated.unit is None:
+            raise InputError("`feed_concentration` has a unit, so set `value_unit`.")
+        feed = converted("The feed", feed, stated.unit) if isinstance(feed, str) else feed
+        if feed is not None:
+            if not 0 < feed < np.inf:
+                raise InputError(f"`feed_concentration` must be positive, not {feed}.")
+            return curve.scaled(curve.values / feed, f"Values are divided by {feed:g}")
+        whole = 100 if named and str(stated.unit) == "percent" else 1
+        if whole == 1 and stated.text and (stated.unit or not share or "10" in stated.text):
+            raise InputError(f"the values are in {stated.text!r}. {_SET_FEED}")
+        if (most := abs(curve.values).max() / whole) > 3 or (most < 1e-6 and not named):
+            raise InputError(f"values of {most * whole:g} are no shares of the feed. {_SET_FEED}")
+        how = f"read as {stated.text!r}" if whole > 1 else "assumed to be shares"
+        return curve.scaled(curve.values / whole, f"Values are {how} of the feed")
 
 
-def _clock_times(
-    columns: Columns, unit: str | None, zero: float | str | None, form: str | None, notes: list[str]
-) -> np.ndarray:
-    times = np.array([clock_seconds(cell, unit, form) for cell in columns.times])
-    dated = times[0] > 100 * _DAY or times[0] < 0
-    midnights = np.diff(times, prepend=times[0]) < -0.55 * _DAY  # more than a 12-hour clock drops
-    if midnights.any() and not dated:
-        notes.append(f"The clock passes midnight at line {columns.times[midnights.argmax()].line}.")
-        times += _DAY * midnights.cumsum()
-    _check_order(columns, times)
-    if isinstance(zero, str) and is_value(zero):
-        origin = clock_seconds(Cell(0, zero), unit, form)
-        if not dated and abs(origin - times[0]) > _DAY / 2 > abs(abs(origin - times[0]) - _DAY):
-            origin -= np.copysign(_DAY, origin - times[0])  # across midnight from the first point
-        if abs(origin - times[0]) > 3650 * _DAY:
-            raise InputError(
-                f"write `time_zero` like the times, such as {columns.times[0].text!r}."
-            )
-        return times - origin
-    if isinstance(zero, str):
-        return times - times[_marked(columns, zero)]
-    if times[0] == 0 or (zero == 0 and not dated):
-        return times
-    raise _no_zero(columns)
-
-
-def _check_order(columns: Columns, times: np.ndarray) -> None:
+def _order(times: np.ndarray, data: list[Row], t: int, may_sort: Any) -> np.ndarray:
+    """The rows from the oldest on. A few steps back are a slip or another run, not a shuffle."""
     if not np.ptp(times):
-        raise InputError(f"all times are equal ({columns.choice}). Set `time_column`.")
-    back = np.flatnonzero(~(np.diff(times) >= 0))
-    if back.size:
-        raise columns.times[back[0] + 1].error(
-            f"is earlier than the time before it ({columns.choice}). Sort the rows, choose one "
-            "run with `lines`, or set `time_column`."
-        )
+        raise InputError(f"all times are equal in column {t + 1}. Set `time_column`.")
+    back, order = np.flatnonzero(np.diff(times) < 0), np.arange(len(times))
+    if len(back) == 0 or (np.diff(times) <= 0).all():
+        return order[::-1] if len(back) else order
+    if may_sort and len(back) > max(1, len(times) / 5) and len(set(times)) == len(times):
+        return np.argsort(times)
+    raise data[back[0] + 1].error("is earlier than the time before. Sort, or set `lines`.", t)
 
 
-def _no_zero(columns: Columns) -> InputError:
-    return columns.times[0].error(
-        "looks like a reading of a clock. Set `time_zero` to when the feed started: a time, "
-        '"first", the text of a note row, or 0 if the times already count from there.'
-    )
-
-
-def _marked(columns: Columns, zero: str) -> int:
-    """The index of the point that `zero` names."""
-    last, after = columns.times[-1].line, 0
-    if zero != "first":
-        hits = [r.line for r in columns.skipped if zero.lower() in r.text.lower() and r.line < last]
-        if len(hits) != 1:
-            raise InputError(
-                f"`time_zero` = {zero!r} matches {len(hits)} note rows before the last point, not "
-                'one. Give the text of one, "first", or a time (without quotes if it is a number).'
-            )
-        after = hits[0]
-    index = next(i for i, cell in enumerate(columns.times) if cell.line > after)
-    for row in columns.skipped:
-        damaged = not row.comment and any(map(is_value, row.cells))
-        if damaged and after < row.line == columns.times[index].line - 1:
-            raise Cell(row.line, row.text).error(
-                "may be the start, but is not a whole point. Give `time_zero` as a time."
-            )
-    return index
-
-
-def _seconds_per_unit(
-    heading: str, unit: str | None, pore_volume: float | None, notes: list[str]
-) -> float:
-    factors = _SECONDS | {"pore-volumes": pore_volume or np.nan}
-    words = heading.lower().replace("_", " ")
-    named = next((u for u, form in _SPELLINGS.items() if re.search(rf"\b({form})\b", words)), None)
-    if unit is None and named and not np.isclose(factors[named], 1):
-        raise InputError(
-            f'the heading {heading!r} names a unit. Set `time_unit` to "{named}" to turn the '
-            'times into seconds, or to "as-is" if the model counts in that unit too.'
-        )
-    if unit is None and not named and re.search(r"[(\[]\s*[^\W\d]+\s*[)\]]", heading):
-        raise InputError(
-            f"the heading {heading!r} seems to name a unit. Set `time_unit` to one of "
-            f'{", ".join(factors)}; "as-is" if the model counts in that unit too.'
-        )
-    if unit is None:
-        return 1.0
-    if unit not in factors:
-        raise unknown("time unit", unit, factors)
-    if not factors[unit] > 0:
-        raise InputError(
-            "pore volumes need a velocity that is known, not fitted, or `pore_volume`: the time "
-            "in which one passes."
-        )
-    if named and unit not in (named, "as-is"):
-        notes.append(f"Times were read in {unit}, though their heading is {heading!r}.")
-    return factors[unit]
-
-
-def _relative(columns: Columns, values: list[float], feed: float | None) -> np.ndarray:
-    if feed is not None and not 0 < feed < np.inf:
-        raise InputError(f"`feed_concentration` must be positive, not {feed}.")
-    remedy = "Set `feed_concentration`, in the file's unit (1 keeps the values)"
-    if feed is None and _CONCENTRATION_UNIT.search(columns.concentration_heading):
-        raise InputError(f"the heading {columns.concentration_heading!r} names a unit. {remedy}.")
-    for cell, value in zip(columns.concentrations, values, strict=True):
-        if value in (-99, -999, -9999, -999.9, -99999) or not np.isfinite(value):
-            raise cell.error("looks like a code for a missing value. Empty the cell.")
-        if feed is None and abs(value) > 3:
-            raise cell.error(f"is too large for a share of the feed. {remedy}, or correct it.")
-    return np.array(values) / (feed or 1.0)
+def _start(zero: str, rows: list[Row], times: dict[int, float]) -> float:
+    """The seconds that `zero` names, given those of the lines with a time, from the oldest on."""
+    first, *_, last = times
+    notes = [row.line for row in rows if zero.lower() in row.text.lower() and not row.is_record()]
+    later = [[t for i, t in times.items() if (i - line) * (last - first) >= 0] for line in notes]
+    starts = [times[first]] if zero == "first" else [points[0] for points in later if points]
+    if len(starts) != 1 and (starts or not is_quantity(zero)):
+        raise InputError(f"`time_zero` = {zero!r} matches {len(starts)} note rows. {_SET_ZERO}")
+    return starts[0] if starts else converted("`time_zero`", zero, "s")
