@@ -8,7 +8,7 @@ from bt_jax.case.curves import FeedTable
 from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.table import Length
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.units import RATIO, converted, unit_of
+from bt_jax.core.units import RATIO, converted, quantity, unit_of
 
 
 def _positive(given: Any) -> Any:
@@ -54,9 +54,14 @@ class CurveKeys(ReaderKeys):
     def weighing(self, species: tuple[str, ...], unit: str) -> dict[str, Any]:
         """These keys as a `Measurement` takes them, for readings of `species` in `unit`."""
 
+        def in_unit(key: str, text: str, unit: str) -> float:
+            if unit and self.total_concentration and quantity(key, text).dimensionless:  # as ppm
+                return converted(key, text, "") * self.total_concentration
+            return converted(key, text, unit)
+
         def plain(key: str, size: Any, unit: str) -> Any:
             if not isinstance(size, dict):
-                return converted(key, size, unit) if isinstance(size, str) else size
+                return in_unit(key, size, unit) if isinstance(size, str) else size
             if not species:
                 raise InputError(f"The case has one solute, so `{key}` takes one number.")
             if strange := [name for name in size if name not in species]:

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bt_jax.case.fit import CurveKeys, MeasurementTable
-from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.study import Case
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Model
 from bt_jax.core.units import RATIO, unit_of
 from bt_jax.inverse import Measurement, is_correction
-from bt_jax.io import tables as readers
+from bt_jax.io.quantities import read_curves, read_steady
 from bt_jax.io.tables import MeasuredCurve
 
 
@@ -52,7 +51,9 @@ def load_measurements(
         for name, value in tables.parameters.items()
         if is_correction(name) and name not in tables.ranges and applies(name, against)
     }
-    measurements, notes, quantities = [], [], set()
+    measurements = []
+    notes: list[str] = []
+    quantities: set[str] = set()
     for keys in [{"file": str(measured.absolute())}] if measured else listed:
         entry = MeasurementTable.checked(shared | keys | overrides, "the fit's options")
         path = measured or folder / entry.file
@@ -81,13 +82,13 @@ def _read(
     case: Case, entry: MeasurementTable, path: Path, species: tuple[str, ...], against: str | None
 ) -> tuple[str, dict[str, MeasuredCurve]]:
     """The quantity in a file, and its curves by species; "" where the file names none."""
-    options = entry.model_dump(include=set(ReaderKeys.model_fields), exclude_none=True)
     if against:
-        unit = unit_of(against).replace(RATIO, "")
-        return readers.read_steady(path, against, unit, species, **options)
+        unit = "" if unit_of(against) == RATIO else unit_of(against) or None
+        return read_steady(path, against, unit, species, **entry.options())
     if species:
-        options.setdefault("pore_volume", _pore_volume(case, entry))
-        return "outlet", readers.read_curves(path, species, **options)
+        if entry.holds:
+            raise InputError(f"`holds` applies to a steady table. Fit {path} with --against.")
+        return "outlet", read_curves(path, species, **entry.options(_pore_volume(case, entry)))
     return "outlet", {"": entry.read(path, _pore_volume(case, entry))}
 
 

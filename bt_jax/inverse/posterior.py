@@ -127,7 +127,7 @@ def _chain(
         point = jax.nn.sigmoid(logits)
         residuals, _ = problem.residuals(point)
         costs = jnp.array([residuals[rows] @ residuals[rows] for rows in species])
-        costs = least + (costs - least) / widening**2
+        costs += (costs - least) * (widening**-2 - 1)
         misfit = jnp.where(known, costs, counts * jnp.log(jnp.where(known, 1.0, costs))).sum()
         stretch = jnp.sum(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits))
         return problem.log_prior(point) + stretch - misfit / 2

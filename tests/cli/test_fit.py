@@ -183,7 +183,7 @@ def test_species_are_read_by_name_and_each_has_its_noise(toy, tmp_path):
     a, _, c = chain(TIMES, **CHAIN_TRUTH).T
     table = {"t (min)": TIMES / 60, "C (nmol/L)": 1e6 * c + 0.02 * NOISE[::-1]}
     table["A (mol/m3)"] = np.where(TIMES < 1.52, a + 0.2 * NOISE, np.nan)
-    noise = 'noise = {A = "0.2 mmol/L"}'
+    noise = 'noise = {A = "5000 ppm"}\ntotal_concentration = 40'
     report = toy(table, CHAIN_RANGES, noise, "--figure", tmp_path / "fit.png")
     for name, found in report["parameters"].items():
         assert (
@@ -191,6 +191,7 @@ def test_species_are_read_by_name_and_each_has_its_noise(toy, tmp_path):
         )
     assert report["noise"] == pytest.approx({"C": 2e-8 * NOISE.std()}, rel=0.1, abs=0)
     assert [(c["species"], len(c["times"])) for c in report["curves"]] == [("A", 30), ("C", 40)]
+    assert report["sum_of_squares"] == pytest.approx(NOISE[:30] @ NOISE[:30] + 39, rel=0.05)
     assert report["files"]
     for keys, message in ('noise = "2 m"', "wrong unit"), ("noise = {D = 1}", "species in `noise`"):
         assert message in toy(table, CHAIN_RANGES, keys, command=refusal)
