@@ -47,17 +47,21 @@ def fit(
     time_column: Annotated[str | None, _reader_option("A heading, or a position from 1.")] = None,
     concentration_column: Annotated[str | None, _reader_option("A heading or a position.")] = None,
     time_unit: Annotated[
-        str | None, _reader_option("ms, s, min, h, d, pore-volumes, as-is.")
+        str | None, _reader_option("Such as min or h; or pore-volumes, or as-is.")
     ] = None,
     time_zero: Annotated[
         str | None, _reader_option("When the feed started: a time, first, or a note's text.")
     ] = None,
-    feed_concentration: Annotated[float | None, _reader_option("In the file's unit.")] = None,
+    feed_concentration: Annotated[
+        str | None, _reader_option("In the file's unit, or with its own.")
+    ] = None,
 ) -> Report:
     """Identify the parameters in the case's [ranges] from measured curves or steady readings.
 
     The case's [fit] table takes these reading options and more, and the noise and weighting.
     """
+    import numpy as np
+
     from bt_jax import inverse
     from bt_jax.case.measurements import applies, load_measurements
     from bt_jax.inverse.posterior import require_blackjax
@@ -78,7 +82,7 @@ def fit(
         "concentration_column": _maybe(int, concentration_column),
         "time_unit": time_unit,
         "time_zero": _maybe(float, time_zero),
-        "feed_concentration": feed_concentration,
+        "feed_concentration": _maybe(float, feed_concentration),
     }
     with Display() as display:
         with display.doing("Preparing the model"):
@@ -97,7 +101,7 @@ def fit(
         held = {
             name: float(x)
             for name, x in curves[0].model.parameters.items()
-            if name not in (*ranges, against) and not x.ndim
+            if name not in (*ranges, against) and not np.ndim(x)
         }
         report = _report(found, held, notes, quantity, units=bool(study.tables.medium))
         if figure:

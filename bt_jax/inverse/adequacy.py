@@ -6,7 +6,8 @@ import scipy
 from bt_jax.inverse.estimate import Estimate
 from bt_jax.inverse.noise import Noise, lagged_products, patterned
 from bt_jax.inverse.problem import Problem, of
-from bt_jax.inverse.search import Search, Trial
+from bt_jax.inverse.search import Search
+from bt_jax.inverse.trial import Trial
 from bt_jax.transport.column import ColumnModel
 
 _MISFIT = 0.15  # of the curves' standard deviation: twice what published fits of real columns leave
@@ -24,8 +25,7 @@ def rejection(
         reasons.append(
             f"An open column does not apply at this fit's Péclet number, vL/D = {peclet:.2g}: "
             f"below {_LEAST_PECLET:g} the sample's ends shape the curve, and the dispersion can be "
-            "many times off. "
-            'It takes a closed (finite) column, with end = "closed", or the scan.'
+            'many times off. It takes a closed (finite) column, with end = "closed", or the scan.'
         )
     unbounded = [n for n, known in full.noise_known.items() if n in noise.understated or not known]
     share, label = _worst_misfit(search, _unexplained(best, grid), best.levels, unbounded)
@@ -45,36 +45,33 @@ def doubts(
     search: Search, best: Trial, rivals: list[Trial], noise: Noise, found: dict[str, Estimate]
 ) -> list[str]:
     """What the residuals and the other minima say against a fit that stands."""
-    problem = search.problem
+    problem, yardstick = search.problem, search.yardstick
     notes = [
         f"The residuals{of(name)} are {excess:.3g} times the stated noise. The intervals allow for "
         "that, and the standard errors do not."
         for name, excess in noise.understated.items()
     ]
+    part = "Its part of the intervals is" if len(yardstick.species) > 1 else "The intervals are"
     for name, lag_one in noise.lag_one.items():
-        if noise.widening[name] > 1 and not search.exact(best, search.species[name]):
+        if noise.widening[name] > 1 and not yardstick.exact(best, name):
             cause = "so the model misses part of the curve or the noise is correlated"
-            part = (
-                "Its part of the intervals is" if len(search.species) > 1 else "The intervals are"
-            )
             notes.append(
                 f"Neighbouring residuals{of(name)} are alike (correlation {lag_one:.2f}), "
-                f"{cause if name in search.misfits(best) else 'perhaps by chance'}. {part} "
+                f"{cause if name in yardstick.misfits(best) else 'perhaps by chance'}. {part} "
                 f"{noise.widening[name]:.2g} times as wide as the standard errors imply."
             )
     notes += [
         f"The species disagree: {name} alone would fit at other values, and the intervals are "
         f"{factor:.2g} times as wide to reach them. Check the calibrations (`gain`) and the model."
         for name, factor in noise.dissent.items()
-        if not search.exact(best, search.species[name])
+        if not yardstick.exact(best, name)
     ]
     low, high = np.array([estimate.interval for estimate in found.values()]).T
     margin = 0.05 * (high - low) + 1e-5 * problem.slopes_at(best.point)  # the ends' accuracy
     for rival in rivals:
         values = problem.values_at(rival.point)
-        as_good = search.at(
-            rival.point
-        ).cost - best.cost < noise.reach.max() ** 2 * search.variance(best)
+        rise = yardstick.deviance(rival) - yardstick.deviance(best)
+        as_good = rise < noise.reach.max() ** 2 * yardstick.variance(best)
         if as_good and ((values < low - margin) | (values > high + margin)).any():
             where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(problem.names, values, strict=True))
             notes.append(f"Another minimum outside the intervals fits about as well: {where}.")
@@ -124,7 +121,7 @@ def _worst_misfit(
     The mean product of neighbours measures the pattern's square, as white noise drops out of it.
     """
     products = lagged_products(search.problem, residuals)
-    shares = products * levels**2 / search.signal
+    shares = products * levels**2 / search.yardstick.signal
     misfits = [
         (float(np.sqrt(shares[s.rows].mean())), s.label)
         for s in search.problem.series

@@ -17,7 +17,8 @@ from bt_jax.inverse.measurement import Measurement
 from bt_jax.inverse.noise import Noise, assess
 from bt_jax.inverse.problem import Problem, of
 from bt_jax.inverse.readings import BySpecies
-from bt_jax.inverse.search import Search, Trial
+from bt_jax.inverse.search import Search
+from bt_jax.inverse.trial import Trial
 
 _HARMLESS = 0.1  # standard errors by which a surrogate's error may move the result
 _LOWER = 0.05  # of a residual's variance: a fall in cost that makes a new minimum
@@ -164,7 +165,7 @@ def fit_jointly(
         shift = _shift(problem, best)
         progress("Checking on the full model", 1, 1)
         # No parameter moves by more standard errors than the curves do in units of the noise.
-        if shift <= _HARMLESS**2 * quick.variance(best):
+        if shift <= _HARMLESS**2 * quick.yardstick.variance(best):
             return _report(quick, optimum, problem, grid_error, "confirmed", 1)
         point, starts, verdict = best.point, None, "corrected"
     search = Search(problem, progress)
@@ -197,7 +198,7 @@ def _settle(search: Search, start: np.ndarray, starts: int | None) -> _Optimum:
         best = minima[0]
         noise = assess(search.problem, best.residuals, best.pseudo_inverse)
         found = estimates(search, best, noise.reach)
-        if best.cost - search.best.cost <= _LOWER * search.variance(best):
+        if best.cost - search.best.cost <= _LOWER * search.yardstick.variance(best):
             return _Optimum(minima, noise, found)
         if (lower := search.settle(search.best.point)) is None:
             break
@@ -233,8 +234,9 @@ def _report(
         ranges = zip(found.items(), full.low, full.high, strict=True)
         found = {name: Estimate.unfounded(e.value, (low, high)) for (name, e), low, high in ranges}
         notes = [rejection]
-    known, dissent = full.noise_known, max(noise.dissent.values(), default=1.0)
-    levels = {n: search.deviation(best, rows) for n, rows in search.species.items() if not known[n]}
+    dissent = max(noise.dissent.values(), default=1.0)
+    estimated = {name: rows for name, rows in full.species.items() if not full.noise_known[name]}
+    levels = {name: search.yardstick.deviation(best, rows) for name, rows in estimated.items()}
     return Fit(
         rejection=rejection,
         parameters=found,

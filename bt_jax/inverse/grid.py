@@ -8,7 +8,7 @@ from bt_jax.core.errors import SolveError
 from bt_jax.core.model import Progress
 from bt_jax.inverse.estimate import Estimate
 from bt_jax.inverse.problem import Problem
-from bt_jax.inverse.search import Trial
+from bt_jax.inverse.trial import Trial
 
 _TASK = "Estimating the grid's error"
 

@@ -4,7 +4,8 @@ import numpy as np
 import scipy
 
 from bt_jax.inverse.estimate import Estimate
-from bt_jax.inverse.search import Search, Trial
+from bt_jax.inverse.search import Search
+from bt_jax.inverse.trial import Trial
 
 _SHORT = 0.02  # of the way to a range's end: over such a stretch a profile is its parabola
 
@@ -14,7 +15,7 @@ def estimates(search: Search, best: Trial, reach: np.ndarray) -> dict[str, Estim
     its `reach` of standard errors to each side."""
     problem = search.problem
     values = problem.values_at(best.point)
-    spread = np.sqrt(search.variance(best) * np.diag(best.unit_covariance))
+    spread = np.sqrt(search.yardstick.variance(best) * np.diag(best.unit_covariance))
     errors = spread * problem.slopes_at(best.point)
     room = np.minimum(values - problem.low, problem.high - values)
     if (reach * errors < _SHORT * room).all():  # this costs no call of the model
@@ -40,7 +41,7 @@ def _profile_end(search: Search, best: Trial, reach: float, index: int, edge: fl
     """How far toward `edge` one coordinate can go, the others refitted, before the fit is worse
     than chance allows. Where the model fails first, nothing is known and it is `edge`."""
     covariance = best.unit_covariance
-    allowed = reach * np.sqrt(search.variance(best))
+    allowed = reach * np.sqrt(search.yardstick.variance(best))
     origin = best.point[index]
     if abs(edge - origin) < 1e-5:
         return edge
