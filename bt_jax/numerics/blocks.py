@@ -14,7 +14,8 @@ from bt_jax.runtime.fusion import stored
 def product(left: Array, right: Array) -> Array:
     """`left @ right` at each node."""
     terms = [left[:, k, None] * right[k] for k in range(len(right))]
-    return sum(terms[1:], terms[0])
+    total = sum(terms[1:], terms[0])
+    return stored(total) if len(right) > 1 else total  # or each use would compute it again
 
 
 def apply(blocks: Array, vectors: Array) -> Array:
@@ -39,7 +40,7 @@ def inverse(blocks: Array) -> Array:
         pivot = blocks[k, k]
         row = jnp.where(at, 1, blocks[k]) * jnp.where(pivot == 0, 0, 1 / pivot)
         blocks = jnp.where(at[:, None], row, jnp.where(at, 0, blocks) - blocks[:, k, None] * row)
-        if len(blocks) > 2:  # or XLA would recompute each sweep within the next
+        if len(blocks) > 1:  # or XLA would recompute each sweep within the next
             blocks = stored(blocks)
     return blocks
 

@@ -36,9 +36,9 @@ ROOMS = tuple(2**k for k in range(5, 14))
 """The most elements of each compiled program. Padding costs as much time as elements do."""
 
 _FEWEST = 8
-_IN_TIME = 4.0  # times the tolerance: what a step may err by on the first grid
+_IN_TIME = 0.3  # times the tolerance: what a step may err by on the first grid
 _SHOCK_PECLET = 10  # of an element that resolves a shock
-_SHOCK_ERROR = 3.0  # one that is not resolved leaves about this error, over the count of elements
+_SHOCK_ERROR = 2.5  # one that is not resolved leaves about this error, over the count of elements
 
 
 class ReactiveColumn(Model):
