@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from bt_jax.case.flow import FlowTable
 from bt_jax.case.memory import curve_job, require_memory
 from bt_jax.case.schema import CaseFile
 from bt_jax.core.errors import InputError
@@ -24,6 +25,8 @@ from bt_jax.transport import ColumnModel, PoreModel
 from bt_jax.transport.walls import count_rungs
 
 T = TypeVar("T")
+
+_BRINKMAN_CELL = 2  # its memory, in cells of Stokes flow
 
 
 def load_case(path: str | Path, *, cache: str | Path | None = None) -> "Case":
@@ -76,10 +79,10 @@ class Case:
 
     @cached_property
     def flow(self) -> Flow:
-        """Stokes flow through the medium."""
+        """The flow through the medium."""
         require_x64()
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
-            return _flow(self.medium, self.tables.flow.sides, self.cache)
+            return _flow(self.medium, self.tables.flow, self.cache)
 
     @cached_property
     def model(self) -> Model:
@@ -102,9 +105,7 @@ class Case:
     @property
     def model_of(self) -> Callable[[Medium], Model]:
         """Makes this case's model for any medium. It needs no file, so it can be sent elsewhere."""
-        return partial(
-            _model_of, sides=self.tables.flow.sides, cache=self.cache, **self._pore_options()
-        )
+        return partial(_model_of, table=self.tables.flow, cache=self.cache, **self._pore_options())
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -162,9 +163,11 @@ class Case:
         return {"parameters": self.parameters, "feed": feed, **settings}
 
 
-def _flow(medium: Medium, sides: str, cache: Path | None) -> Flow:
-    require_memory("flow", medium.phases.size, medium.flowing.sum(), counted=True)
-    return cached_flow(medium, sides, cache)
+def _flow(medium: Medium, table: FlowTable, cache: Path | None) -> Flow:
+    cells = medium.flowing_through(table.permeabilities).sum()
+    cells *= _BRINKMAN_CELL if table.permeabilities else 1
+    require_memory("flow", medium.phases.size, cells, counted=True)
+    return cached_flow(medium, table.sides, cache, table.permeabilities)
 
 
 def _require_room_for_curves(medium: Medium, options: dict[str, Any]) -> None:
@@ -173,9 +176,9 @@ def _require_room_for_curves(medium: Medium, options: dict[str, Any]) -> None:
     require_memory(curve_job(options["reaction"]), medium.phases.size, cells, rungs, counted=True)
 
 
-def _model_of(medium: Medium, sides: str, cache: Path | None, **options: Any) -> Model:
+def _model_of(medium: Medium, table: FlowTable, cache: Path | None, **options: Any) -> Model:
     _require_room_for_curves(medium, options)
-    return PoreModel(_flow(medium, sides, cache), **options)
+    return PoreModel(_flow(medium, table, cache), **options)
 
 
 def _physical(by_name: dict[str, T]) -> dict[str, T]:

@@ -25,8 +25,7 @@ def flow(
     refine: Refine = 1,
     force: Force = False,
 ) -> Report:
-    """Solve for the flow, permeability and tortuosity."""
-    from bt_jax.flow import tortuosity
+    """Solve for the flow, permeability, pressure drop and tortuosity."""
     from bt_jax.medium.resolution import extrapolated_changes
 
     vtk = vtk and vtk.with_suffix(".vti")
@@ -39,18 +38,23 @@ def flow(
         with display.doing("Solving the flow"):
             medium, k = study.medium, study.flow.permeability
         with display.doing("Solving pore diffusion"):
-            tau = tortuosity(medium)
+            tau = _tortuosity(study)
+    drop = _pressure_drop(study)
     in_units = f"{k:.6g} m² = {k / _DARCY:.4g} darcy = {k / medium.voxel_size**2:.6g} voxel²"
     report = Report(
         {
             "permeability": k,
+            "pressure_drop": drop,
             "tortuosity": tau,
             "porosity": medium.porosity,
             "connected_porosity": medium.connected_porosity,
         },
         {
             "Permeability": in_units if math.isfinite(k) else "infinite (plug flow)",
-            "Tortuosity": f"{tau:.6g}",
+            "Pressure drop": "needs `velocity` and `viscosity` in [flow]"
+            if drop is None
+            else f"{drop:.6g} Pa at {study.parameters['velocity']:g} m/s",
+            "Tortuosity": f"{tau:.6g}" if math.isfinite(tau) else "infinite (no path in the pores)",
             "Porosity": f"{medium.porosity:.4f}, connected {medium.connected_porosity:.4f}",
         },
     )
@@ -64,7 +68,13 @@ def flow(
         from bt_jax.io.vtk import save_vtk
         from bt_jax.plot.slices import centred_velocity
 
-        save_vtk(medium, vtk, velocity_over_superficial=centred_velocity(study.flow))
+        share = study.flow.pressure
+        assert share is not None  # as the flow was solved here
+        fields = {"velocity_over_superficial": centred_velocity(study.flow)}
+        fields |= {"pressure_over_drop": share} | (
+            {} if drop is None else {"pressure": drop * share}
+        )
+        save_vtk(medium, vtk, **fields)
         report.wrote(vtk)
     if figure:
         from bt_jax.plot.slices import plot_flow
@@ -73,11 +83,28 @@ def flow(
     return report
 
 
-def _add_sample(report: Report, bare: "Case") -> None:
-    """The values of the sample itself, which open buffers change."""
+def _pressure_drop(study: "Case") -> float | None:
+    viscosity = study.tables.flow.viscosity
+    if viscosity is None or "velocity" not in study.parameters:
+        return None
+    return float(study.flow.pressure_drop(study.parameters["velocity"], viscosity))
+
+
+def _tortuosity(study: "Case") -> float:
+    """That of the pores, which may be plugged even though fluid passes."""
     from bt_jax.flow import tortuosity
 
+    return tortuosity(study.medium) if study.medium.connected_porosity else math.inf
+
+
+def _add_sample(report: Report, bare: "Case") -> None:
+    """The values of the sample itself, which open buffers change."""
     with Display() as display, display.doing("Solving the sample without its buffers"):
-        k, tau, porosity = bare.flow.permeability, tortuosity(bare.medium), bare.medium.porosity
-    report.data["sample"] = {"permeability": k, "tortuosity": tau, "porosity": porosity}
+        k, tau, porosity = bare.flow.permeability, _tortuosity(bare), bare.medium.porosity
+    report.data["sample"] = {
+        "permeability": k,
+        "pressure_drop": _pressure_drop(bare),
+        "tortuosity": tau,
+        "porosity": porosity,
+    }
     report.lines["Without buffers"] = f"{k:.6g} m², tortuosity {tau:.6g}, porosity {porosity:.4f}"

@@ -1,43 +1,53 @@
 """Potential flow through the pores: it removes divergence, and it measures tortuosity."""
 
 import math
+from collections.abc import Callable
+from typing import Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bt_jax.core.errors import InputError
-from bt_jax.flow.minres import Blocks, minres, mix, multigrid, v_cycle
+from bt_jax.flow.minres import Blocks, loop, minres, mix, multigrid
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
 from bt_jax.numerics import Multigrid
 
 
-class Darcy:
-    """Flow at `mobility` times the fall in pressure across each face."""
+class Darcy(eqx.Module):
+    """Flow at `mobility` times the fall in pressure across each face, with a cycle to solve it."""
 
-    def __init__(self, cells: Staggered, mobility: Blocks, twin: Multigrid | None = None) -> None:
-        self.cells, self.mobility = cells, mobility
-        self.cycle = multigrid(jax.jit(Staggered.darcy)(cells, mobility), twin)
+    cells: Staggered
+    mobility: Blocks
+    cycle: Callable[[Array], Array]
+
+    @classmethod
+    def of(cls, cells: Staggered, mobility: Blocks, twin: Multigrid | None = None) -> Self:
+        """For mobilities of like sizes."""
+        return cls(cells, mobility, multigrid(jax.jit(Staggered.darcy)(cells, mobility), twin))
 
     def project(self, velocity: Blocks, tolerance: float, floor: float = 0.0) -> Blocks:
         """`velocity` plus the flow that cancels its divergence, as far as `minres` is told to."""
         pressure, _ = minres(
             lambda p: _inflow(self.cells, _uphill(self.cells, self.mobility, *p)),
-            lambda gain: (v_cycle(self.cycle, *gain),),
+            lambda gain: (self.cycle(*gain),),
             _inflow(self.cells, velocity),
             tolerance,
             floor=floor,
         )
         return mix((1.0, -1.0), velocity, _uphill(self.cells, self.mobility, *pressure))
 
-    def conserve(self, velocity: Blocks) -> Blocks:
-        """The nearest velocities whose divergence vanishes to rounding."""
-        rounding = 1e-15 * math.sqrt(_dissipation(self.mobility, velocity))
+    def conserve(self, velocity: Blocks, rounding: float = 1e-15) -> Blocks:
+        """The nearest velocities whose divergence vanishes, to `rounding` of the whole flow."""
+        floor = rounding and rounding * math.sqrt(_dissipation(self.mobility, velocity))
         # One solve cannot gain all the digits, so a second one polishes.
-        for _ in range(2):
-            velocity = self.project(velocity, 1e-8, rounding)
-        return velocity
+        return loop(
+            lambda state: state[0] < 2,
+            lambda state: (state[0] + 1, self.project(state[1], 1e-8, floor)),
+            (0, velocity),
+        )[1]
 
 
 def tortuosity(medium: Medium, tolerance: float = 1e-6) -> float:
@@ -48,7 +58,7 @@ def tortuosity(medium: Medium, tolerance: float = 1e-6) -> float:
     check_tolerance(tolerance)
     cells = Staggered.of(medium)
     conductance, straight = _uniform_gradient(cells)
-    flux = Darcy(cells, conductance).project(straight, tolerance)
+    flux = Darcy.of(cells, conductance).project(straight, tolerance)
     return float(medium.porosity * medium.phases.size / _dissipation(conductance, flux))
 
 

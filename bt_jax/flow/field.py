@@ -1,16 +1,23 @@
 """The velocity field that transport runs on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from bt_jax.core.errors import InputError
+from bt_jax.core.parameters import Parameters
+from bt_jax.flow.brinkman import Brinkman
 from bt_jax.flow.darcy import Darcy
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
+from bt_jax.runtime.fusion import take
 
 _LEAK = 1e-5
 """The imbalance, relative to the fastest face, that rounding to 32 bits or to text can explain."""
@@ -25,8 +32,12 @@ class Flow:
         velocities: One array for each axis of the image, array k one longer along axis k, in units
             of the superficial velocity.
         permeability: In m². Infinite for plug flow, NaN for velocities computed elsewhere.
-        iterations: The iterations that the Stokes solve took.
-        sides: Those of the Stokes solve; None for velocities computed elsewhere.
+        iterations: The iterations that the solve took.
+        sides: Those of the solve; None for velocities computed elsewhere.
+        pressure: In each voxel, as a share of the `pressure_drop`: 1 on the inlet face and 0 on the
+            outlet face. NaN in voxels without flow; None for velocities computed elsewhere.
+        permeabilities: Those of the porous materials that carry flow, in m², by name.
+        tolerance: That of the solve, and of those at other permeabilities.
     """
 
     medium: Medium
@@ -34,6 +45,52 @@ class Flow:
     permeability: float = np.nan
     iterations: int = 0
     sides: str | None = None
+    pressure: np.ndarray | None = None
+    permeabilities: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tolerance: float = 1e-6
+
+    @cached_property
+    def flowing(self) -> np.ndarray:
+        """The mask of the pore and permeable voxels that join the inlet to the outlet."""
+        return self.medium.flowing_through(self.permeabilities)
+
+    def pressure_drop(self, velocity: Any, viscosity: Any) -> Any:
+        """From inlet to outlet in Pa, at a superficial velocity in m/s and a viscosity in Pa s."""
+        if np.isnan(self.permeability):
+            raise InputError("Velocities computed elsewhere have no pressure. Use `solve_flow`.")
+        return viscosity * velocity * self.medium.length / self.permeability
+
+    def permeability_at(self, permeabilities: Parameters) -> Array:
+        """The sample's permeability where materials have others, as a JAX function of them.
+
+        It is NaN if a solve fails, or if a permeability is not positive in a voxel with flow.
+        """
+        return self._solved_at(permeabilities)[1]
+
+    def velocities_at(self, permeabilities: Parameters) -> tuple[Array, ...]:
+        """As `permeability_at`, for the `velocities`."""
+        velocity = self._solved_at(permeabilities)[0]
+        return tuple(take(velocity, places) for places in self.brinkman.places(self.medium.axis))
+
+    @cached_property
+    def brinkman(self) -> Brinkman:
+        """The equations behind `permeability_at`, as a pytree that a compiled model can hold."""
+        if not self.permeabilities:
+            raise InputError(
+                "This flow passes no porous material, so it cannot vary with a permeability. Solve "
+                "it with one: `washcoat_permeability` in [flow], or `permeabilities`."
+            )
+        with jax.core.eval_context():  # the first use may be inside someone's `jit`
+            return Brinkman.of(
+                self.medium, self.permeabilities, self.sides == "wall", self.tolerance
+            )
+
+    def _solved_at(self, permeabilities: Parameters) -> tuple[Array, Array]:
+        images = {
+            name: as_image(self.medium, name, jnp.asarray(value, float))
+            for name, value in permeabilities.items()
+        }
+        return self.brinkman(images)
 
     @classmethod
     def from_velocities(cls, medium: Medium, velocities: Sequence[ArrayLike]) -> Self:
@@ -71,8 +128,19 @@ class Flow:
             )
         cells = Staggered.of(medium)
         velocity = cells.gather(list(map(np.multiply, faces, passable)), medium.axis)
-        velocity = Darcy(cells, cells.gather(passable, medium.axis)).conserve(velocity)
+        velocity = Darcy.of(cells, cells.gather(passable, medium.axis)).conserve(velocity)
         return cls(medium, scaled(cells.scatter(velocity, medium.axis), medium.axis))
+
+
+def as_image(medium: Medium, material: str, permeability: Any) -> Any:
+    """A number as it is, or an array of the image's shape with all three axes."""
+    shape = permeability.shape
+    if shape and medium.shape not in (shape, (*shape, 1)):
+        raise InputError(
+            f"{material}_permeability must be a number, or an array of the image's shape "
+            f"{medium.shape}, not {shape}."
+        )
+    return permeability.reshape(medium.shape) if shape else permeability
 
 
 def scaled(velocities: Sequence[np.ndarray], flow_axis: int) -> tuple[np.ndarray, ...]:

@@ -1,79 +1,147 @@
 """Preconditioned MINRES (Paige and Saunders 1975), for the symmetric systems of this layer.
 
-Nothing differentiates the flow, so the loop runs in Python over compiled pieces. One compiled
-V-cycle then serves every velocity, the pressure and diffusion, where a compiled loop would hold a
-dozen copies of it and take four times as long to build.
+Outside JAX's transformations the loop runs in Python over compiled pieces. One compiled V-cycle
+then serves every velocity, the pressure and diffusion, where a compiled loop would hold a dozen
+copies of it and take four times as long to build. Inside them the same steps make a compiled loop.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bt_jax.core.errors import SolveError
 from bt_jax.numerics import Multigrid, Stencil
+from bt_jax.runtime.compiling import is_outermost
 
 Blocks = tuple[Array, ...]
 """A vector in parts, each with one value a cell."""
 
 Linear = Callable[[Blocks], Blocks]
+Scalar = Any
+"""A Python number, or a tracer."""
+
+T = TypeVar("T")
+
+_RUNS = 3  # from the true residual. What these do not reach lies below rounding
+
+
+class _Run(NamedTuple):
+    """The end of one run of the recurrence. A run of no iterations has `checked` the residual."""
+
+    x: Blocks
+    residual: Scalar
+    iterations: Scalar
+    runs: Scalar
+    checked: Scalar
+
+
+class _State(NamedTuple):
+    x: Blocks
+    z: Blocks  # the newest Lanczos vector, preconditioned
+    lanczos: tuple[Blocks, Blocks]  # of each pair, the older comes first
+    directions: tuple[Blocks, Blocks]
+    norms: tuple[Scalar, Scalar]
+    cosines: tuple[Scalar, Scalar]
+    sines: tuple[Scalar, Scalar]
+    residual: Scalar
+    iterations: Scalar
 
 
 def minres(
     apply: Linear,
     precondition: Linear,
     rhs: Blocks,
-    tolerance: float,
-    max_iterations: int = 2000,
-    floor: float = 0.0,
-) -> tuple[Blocks, int]:
-    """x with apply(x) = rhs, and the iterations spent; or a `SolveError`.
+    tolerance: Scalar,
+    max_iterations: Scalar = 2000,
+    floor: Scalar = 0.0,
+) -> tuple[Blocks, Scalar]:
+    """x with apply(x) = rhs, and the iterations spent; or a `SolveError`, or NaN when traced.
 
-    The residual, in the norm of the positive definite preconditioner, must fall to `floor` or to
-    `tolerance` × √(rhs·x). That compares the dissipation of the error with that of the flow, and
+    The true residual, in the norm of the positive definite preconditioner, must fall to `floor` or
+    to `tolerance` × √(rhs·x). That compares the dissipation of the error with that of the flow, and
     so means the same at any permeability.
     """
+    on_host = is_outermost(rhs)
+    xp, inner, larger = (math, dot, max) if on_host else (jnp, _dot, jnp.maximum)
+    zero = (jnp.zeros_like(rhs[0]),) * len(rhs)
 
-    def goal(x: Blocks) -> float:
-        return max(floor, tolerance * math.sqrt(abs(dot(rhs, x))))
+    def goal(x: Blocks) -> Scalar:
+        return larger(floor, tolerance * xp.sqrt(abs(inner(rhs, x))))
 
-    x = old_lanczos = old_direction = direction = tuple(map(jnp.zeros_like, rhs))
-    lanczos, z = rhs, precondition(rhs)
-    residual = old_norm = norm = math.sqrt(abs(dot(lanczos, z)))
-    old_cos, cos, old_sin, sin = 1.0, 1.0, 0.0, 0.0
-    iterations = 0
-    # Aiming a little lower leaves room for the drift of the recurrence from the true residual.
-    while abs(residual) > 0.9 * goal(x) and iterations < max_iterations:
+    def step(state: _State) -> _State:
+        x, z, (old_lanczos, lanczos), (old_direction, direction) = state[:4]
+        (old_norm, norm), (old_cos, cos), (old_sin, sin), residual, iterations = state[4:]
         image = apply(z)
-        alpha = dot(image, z) / norm**2
+        alpha = inner(image, z) / norm**2
         weights = 1 / norm, -alpha / norm, -norm / old_norm
-        old_lanczos, lanczos = lanczos, mix(weights, image, lanczos, old_lanczos)
-        new_z = precondition(lanczos)
-        new_norm = math.sqrt(abs(dot(lanczos, new_z)))
+        new_lanczos = mix(weights, image, lanczos, old_lanczos)
+        new_z = precondition(new_lanczos)
+        new_norm = xp.sqrt(abs(inner(new_lanczos, new_z)))
 
         # The last two Givens rotations act on the new column; a third clears its subdiagonal.
         far, near = old_sin * norm, sin * alpha + old_cos * cos * norm
         diagonal = cos * alpha - old_cos * sin * norm
-        pivot = math.hypot(diagonal, new_norm)
-        old_cos, cos, old_sin, sin = cos, diagonal / pivot, sin, new_norm / pivot
+        pivot = xp.hypot(diagonal, new_norm)
+        new_cos, new_sin = diagonal / pivot, new_norm / pivot
         weights = 1 / (norm * pivot), -near / pivot, -far / pivot
-        old_direction, direction = direction, mix(weights, z, direction, old_direction)
-        x = mix((1.0, cos * residual), x, direction)
-        z, old_norm, norm, residual = new_z, norm, new_norm, -sin * residual
-        iterations += 1
+        new_direction = mix(weights, z, direction, old_direction)
+        return _State(
+            mix((1.0, new_cos * residual), x, new_direction),
+            new_z,
+            (lanczos, new_lanczos),
+            (direction, new_direction),
+            (norm, new_norm),
+            (cos, new_cos),
+            (sin, new_sin),
+            -new_sin * residual,
+            iterations + 1,
+        )
 
-    left = mix((1.0, -1.0), rhs, apply(x))
-    residual = math.sqrt(abs(dot(left, precondition(left))))
+    def started(x: Blocks, iterations: Scalar) -> _State:
+        """From the true residual."""
+        left = mix((1.0, -1.0), rhs, apply(x))
+        z = precondition(left)
+        norm = xp.sqrt(abs(inner(left, z)))
+        pairs = (zero, left), (zero, zero), (norm, norm), (1.0, 1.0), (0.0, 0.0)
+        return _State(x, z, *pairs, norm, iterations)
+
+    def run(last: _Run) -> _Run:
+        def unfinished(state: _State) -> Scalar:
+            # Aiming a little lower leaves room for the drift of the recurrence from the truth.
+            aim = goal(state.x) * (1 - 0.1 * (state.iterations > last.iterations))
+            allowed = (state.iterations < max_iterations) & (last.runs < _RUNS)
+            return (abs(state.residual) > aim) & allowed
+
+        end = loop(unfinished, step, started(last.x, last.iterations))
+        checked = end.iterations == last.iterations
+        return _Run(end.x, abs(end.residual), end.iterations, last.runs + 1, checked)
+
+    x, residual, iterations, *_ = loop(
+        lambda last: last.checked ^ True, run, _Run(zero, 0.0, 0, 0, False)
+    )
+    if not on_host:
+        return mix((jnp.where(residual <= goal(x), 1.0, jnp.nan),), x), iterations
     if not residual <= goal(x):
         raise SolveError(
             f"The flow solver did not converge: after {iterations} iterations its residual is "
             f"{residual:.1e}, above {goal(x):.1e}. Loosen `tolerance` or raise `max_iterations`."
         )
     return x, iterations
+
+
+def loop(unfinished: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, which runs in Python outside JAX's transformations."""
+    if not is_outermost(state):
+        return lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
 
 
 def dot(left: Blocks, right: Blocks) -> float:

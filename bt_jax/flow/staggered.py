@@ -17,7 +17,7 @@ from bt_jax.runtime.fusion import take
 
 
 class Staggered(eqx.Module):
-    """The flowing pores as cells. Each holds a pressure and the velocities of its three low faces.
+    """The flowing voxels as cells. Each holds a pressure and the velocities of its three low faces.
 
     One more layer of cells holds the outlet faces. Pressures are zero there and before the inlet,
     and velocities are zero on closed faces. The flow axis comes first, here and among the
@@ -33,9 +33,10 @@ class Staggered(eqx.Module):
     shape: Array
 
     @classmethod
-    def of(cls, medium: Medium) -> Self:
+    def of(cls, medium: Medium, flowing: np.ndarray | None = None) -> Self:
+        """On the mask of `flowing` voxels, if these are not the medium's pores."""
         require_x64()
-        pores = np.moveaxis(medium.flowing, medium.axis, 0)
+        pores = np.moveaxis(medium.flowing if flowing is None else flowing, medium.axis, 0)
         mask = np.concatenate([pores, pores[-1:]])
         grid = Grid.of(mask)
         layer = (np.asarray(grid.voxels) // pores[0].size).astype(np.int32)
@@ -44,6 +45,11 @@ class Staggered(eqx.Module):
     @property
     def length(self) -> Array:
         return self.shape[0] - 1
+
+    @property
+    def box(self) -> Array:
+        """The number of voxels in the image."""
+        return self.length * self.shape[1] * self.shape[2]
 
     @property
     def inlet(self) -> Array:
@@ -77,10 +83,18 @@ class Staggered(eqx.Module):
         gain = sum(low - self._beside(low, 2 * axis + 1) for axis, low in enumerate(velocity))
         return jnp.where(self.outlet, 0, gain)
 
-    def darcy(self, mobility: Blocks) -> Stencil:
-        """The operator p ↦ inflow(mobility × gradient(p)), in float32 for a preconditioner."""
+    def shared(self, values: Array) -> Blocks:
+        """The integral of the cells' `values` over each open face's control volume."""
+        values = jnp.where(self.outlet, 0, values)
+        return tuple(
+            jnp.where(faces, (values + self._beside(values, 2 * axis)) / 2, 0)
+            for axis, faces in enumerate(self.is_open)
+        )
+
+    def darcy(self, mobility: Blocks, dtype: type = jnp.float32) -> Stencil:
+        """The operator p ↦ inflow(mobility × gradient(p)), for a preconditioner."""
         sides = [(low, self._beside(low, 2 * axis + 1)) for axis, low in enumerate(mobility)]
-        weights = [(side * ~self.outlet).astype(jnp.float32) for pair in sides for side in pair]
+        weights = [(side * ~self.outlet).astype(dtype) for pair in sides for side in pair]
         last = self.layer == self.length - 1
         sink = weights[0] * self.inlet + weights[1] * last
         weights[1] *= ~last
@@ -106,6 +120,16 @@ class Staggered(eqx.Module):
                 part = np.pad(part[:-1], [(0, int(k == component)) for k in range(3)])
             faces[other] = np.moveaxis(part, 0, axis)
         return tuple(faces[other] for other in range(3))
+
+    def from_voxels(self, image: np.ndarray, axis: int) -> np.ndarray:
+        """The cells' values in an image with flow along `axis`; 0 at the outlet and for padding."""
+        return self.grid.gather(np.pad(np.moveaxis(image, axis, 0), [(0, 1), (0, 0), (0, 0)]))
+
+    def to_voxels(self, values: Array | np.ndarray, axis: int) -> np.ndarray:
+        """The inverse of `from_voxels`, with NaN where there is no cell."""
+        image, voxels = np.full(self.shape.tolist(), np.nan), np.asarray(self.grid.voxels)
+        image.put(voxels[voxels >= 0], np.asarray(values)[voxels >= 0])
+        return np.moveaxis(image[:-1], 0, axis)
 
     def _beside(self, values: Array, direction: int) -> Array:
         return jnp.where(

@@ -114,7 +114,7 @@ class Medium:
     @property
     def connected_porosity(self) -> float:
         """The share of the volume in pores that join the inlet to the outlet; 0 if blocked."""
-        return float(self._spanning.mean())
+        return float(self._open_pores.mean())
 
     @property
     def open_axes(self) -> list[int]:
@@ -125,35 +125,38 @@ class Medium:
     @property
     def flowing(self) -> np.ndarray:
         """The mask of pores that join the inlet to the outlet. A blocked medium is an error."""
-        if not self._spanning.any():
-            if _through(ndimage.label(self.phases != Phase.INERT.value)[0], self.axis).size:
-                raise InputError(
-                    f"The {' or '.join(self.materials)} blocks every path through the pores along "
-                    f"axis {self.axis}. Porous materials have no permeability here, so no fluid "
-                    "passes them. Check which values are pore, or use a thinner `coat`."
-                )
-            axes = " or ".join(map(str, self.open_axes))
-            remedy = (
-                f"There is a path along axis {axes}: set `axis` to that."
-                if axes
-                else "No axis has one: check which values are pore, or take a larger crop."
-            )
-            raise InputError(
-                f"No path through the pores joins the inlet to the outlet along axis {self.axis} "
-                f"(porosity {self.porosity:.3g}; voxels connect through faces only). {remedy}"
-            )
-        return self._spanning
+        return self.flowing_through({})
 
-    def reachable(self, inlet: str = "flux") -> np.ndarray:
+    def flowing_through(self, permeabilities: Mapping[str, ArrayLike]) -> np.ndarray:
+        """As `flowing`, with the voxels of each named material where its permeability is not 0."""
+        passable = self.phases == Phase.PORE.value
+        for name, permeability in permeabilities.items():
+            passable |= (self.phases == self.phase_of(name)) & (np.asarray(permeability) > 0)
+        flowing = _spanning(passable, self.axis) if permeabilities else self._open_pores
+        if not flowing.any():
+            raise self._blocked(passable)
+        return flowing
+
+    def phase_of(self, material: str) -> int:
+        """The number of a porous material's phase."""
+        if not self.materials:
+            raise InputError(f"The medium has no porous material, so none called {material!r}.")
+        if material not in self.materials:
+            raise unknown("material", material, self.materials)
+        return self.phase_names.index(material)
+
+    def reachable(self, inlet: str = "flux", flowing: np.ndarray | None = None) -> np.ndarray:
         """The mask of the pore and porous voxels that solute can reach.
 
-        A "flux" inlet feeds the flowing pores only; a "fixed" one feeds the whole inlet face.
+        A "flux" inlet feeds the `flowing` voxels only, which are the pores' unless a `Flow`'s are
+        given; a "fixed" one feeds the whole inlet face.
         """
         if inlet not in ("flux", "fixed"):
             raise unknown("inlet", inlet, ("flux", "fixed"))
         labels, _ = ndimage.label(self.phases != Phase.INERT.value)
-        fed = labels[self.flowing] if inlet == "flux" else labels.take(0, self.axis)
-        return _members(labels, fed)
+        if inlet == "fixed":
+            return _members(labels, labels.take(0, self.axis))
+        return _members(labels, labels[self.flowing if flowing is None else flowing])
 
     @cached_property
     def digest(self) -> str:
@@ -162,9 +165,30 @@ class Medium:
         return hashlib.sha256(header + self.phases.tobytes()).hexdigest()[:16]
 
     @cached_property
-    def _spanning(self) -> np.ndarray:
-        labels, _ = ndimage.label(self.phases == Phase.PORE.value)
-        return _read_only(_members(labels, _through(labels, self.axis)))
+    def _open_pores(self) -> np.ndarray:
+        return _spanning(self.phases == Phase.PORE.value, self.axis)
+
+    def _blocked(self, passable: np.ndarray) -> InputError:
+        """Why no path through the `passable` voxels joins the two ends."""
+        in_the_way = _spanning(self.phases != Phase.INERT.value, self.axis) & ~passable
+        if names := [self.phase_names[k] for k in np.unique(self.phases[in_the_way])]:
+            keys = " or ".join(f"`{name}_permeability`" for name in names)
+            return InputError(
+                f"The {' or '.join(names)} blocks every path through the pores along axis "
+                f"{self.axis}. To let fluid through it, give {keys} in [flow], in m² and above 0 "
+                "(`permeabilities` of `solve_flow`). Or check which values are pore, or use a "
+                "thinner `coat`."
+            )
+        axes = " or ".join(map(str, self.open_axes))
+        remedy = (
+            f"There is a path along axis {axes}: set `axis` to that."
+            if axes
+            else "No axis has one: check which values are pore, or take a larger crop."
+        )
+        return InputError(
+            f"No path through the pores joins the inlet to the outlet along axis {self.axis} "
+            f"(porosity {self.porosity:.3g}; voxels connect through faces only). {remedy}"
+        )
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -181,6 +205,12 @@ class Medium:
             f"Medium({'×'.join(map(str, self.shape))} voxels of {self.voxel_size:g} m, "
             f"axis {self.axis}, porosity {self.porosity:.3f})"
         )
+
+
+def _spanning(mask: np.ndarray, axis: int) -> np.ndarray:
+    """The part of a mask that joins the two ends of an axis."""
+    labels, _ = ndimage.label(mask)
+    return _read_only(_members(labels, _through(labels, axis)))
 
 
 def _through(labels: np.ndarray, axis: int) -> np.ndarray:
