@@ -108,7 +108,7 @@ class Brinkman(eqx.Module):
         return velocity, np.add(pressure, self.head), permeability, iterations
 
     def places(self, axis: int) -> tuple[np.ndarray, ...]:
-        """For the face arrays of an image with flow along `axis`, their places in the velocities."""
+        """Where the velocities hold each face of an image with flow along `axis`."""
         numbers = np.arange(1, 3 * self.cells.grid.size + 1).reshape(3, -1)
         return tuple(part.astype(np.int32) for part in self.cells.scatter(tuple(numbers), axis))
 
@@ -154,7 +154,7 @@ def _force(equations: Brinkman) -> Blocks:
 
 @jax.jit
 def _within_range(equations: Brinkman, resistance: Array) -> tuple[Array, Array]:
-    """Resistances that float64 can solve for, and the factor that then corrects the permeability."""
+    """Resistances that float64 can solve for, and the factor on the permeability they give."""
     least = lax.stop_gradient(resistance.min(initial=jnp.inf, where=resistance > 0))
     factor = jnp.where(equations.settings.plugged, jnp.minimum(1 / (least * _PLUG_LIMIT), 1), 1)
     return jnp.minimum(resistance * factor, 1 / _IMPERMEABLE), factor

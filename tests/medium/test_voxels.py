@@ -37,6 +37,13 @@ def test_sealed_pores_and_pockets_carry_no_flow(axis):
     assert medium.length == 8e-6
 
 
+def test_a_plugged_medium_flows_through_its_permeable_material():
+    medium = Medium(np.array([[0, 2, 0, 0], [1, 1, 1, 3], [0, 2, 1, 1]]), 1, 1, ("washcoat", "top"))
+    flowing = medium.flowing_through({"washcoat": 1e-15})
+    assert flowing[..., 0].tolist() == [[True] * 4, [False] * 4, [False] * 4]
+    assert medium.reachable("flux", flowing).sum() == 5  # and the top beside it
+
+
 def test_an_unclaimed_value_is_listed_with_its_share():
     image = np.repeat([0, 0, 85, 170], 4).reshape(4, 2, 2)
     with pytest.raises(InputError, match=r"claims 170 \(25 %\).*0 \(50 %\), 85 \(25 %\)"):
