@@ -42,15 +42,16 @@ class Merger(eqx.Module):
     size: int = eqx.field(static=True)
 
 
-def mergers(grid: Grid, shape: tuple[int, ...], weights: np.ndarray) -> tuple[Merger, ...]:
-    """The levels for (3, cells) `weights` on the links to the cells below, in an image's shape."""
-    size, weights = grid.size, weights.ravel()
+def mergers(stencil: Stencil, shape: tuple[int, ...]) -> tuple[Merger, ...]:
+    """The levels for a symmetric stencil on an image of this shape."""
+    grid, sink = stencil.grid, np.asarray(stencil.sink)
+    size, weights = grid.size, np.asarray(stencil.weights)[::2].ravel()
     ends = np.stack([np.tile(np.arange(size), 3), np.asarray(grid.neighbours)[::2].ravel()])
     position = np.array(np.unravel_index(np.maximum(np.asarray(grid.voxels), 0), shape))
     found = []
     while size > COARSEST:
         position = position >> 1
-        parent, count = _merged(ends, weights, np.ravel_multi_index(tuple(position), shape))
+        parent, count = _merged(sink, ends, weights, np.ravel_multi_index(tuple(position), shape))
         low, high = np.sort(parent[ends], axis=0).astype(np.int64)
         kept = (low != high) & (weights > 0)
         pairs, link = np.unique((low * count + high)[kept], return_inverse=True)
@@ -59,31 +60,34 @@ def mergers(grid: Grid, shape: tuple[int, ...], weights: np.ndarray) -> tuple[Me
         slot = np.full(len(weights), links, np.int32)
         slot[kept] = link
         ends = np.pad(np.divmod(pairs, count), [(0, 0), (0, links - len(pairs))])
-        weights = np.bincount(link, weights[kept], links)
+        sink, weights = np.bincount(parent, sink, size), np.bincount(link, weights[kept], links)
         position, fine = np.zeros((3, size), int), position
         position[:, parent] = fine
         found.append(Merger(*jax.device_put((parent, slot, ends.astype(np.int32))), size))
     return tuple(found)
 
 
-def _merged(ends: np.ndarray, weights: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, int]:
-    """Each cell's group, and their number. The cells without links make one group."""
-    size, strongest = len(block), np.zeros(len(block))
-    ends, weights = ends[:, weights > 0], weights[weights > 0]
+def _merged(
+    sink: np.ndarray, ends: np.ndarray, weights: np.ndarray, block: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Each cell's group, and their number. A sink counts as a link to one more cell, the ground."""
+    ground, strongest = len(sink), sink.copy()
+    real = (weights > 0) & (ends[0] != ends[1])
+    ends, weights = ends[:, real], weights[real]
     for end in ends:
         np.maximum.at(strongest, end, weights)
     strong = weights >= _STRONG * strongest[ends].max(axis=0)
     joins = ends[:, strong & (block[ends[0]] == block[ends[1]])]
     # A cell that is left alone follows its strongest link, which cannot bridge two groups.
-    partner = np.full(size, strongest.argmin())
+    partner = np.full(ground, ground)
     for end, other in (ends, ends[::-1]):
         best = weights == strongest[end]
         partner[end[best]] = other[best]
-    alone = np.flatnonzero(np.bincount(joins.ravel(), minlength=size) == 0)
+    alone = np.flatnonzero(np.bincount(joins.ravel(), minlength=ground) == 0)
     joins = np.concatenate([joins, [alone, partner[alone]]], axis=1)
-    graph = coo_array((np.ones(joins.shape[1]), tuple(joins)), shape=(size, size))
+    graph = coo_array((np.ones(joins.shape[1]), tuple(joins)), shape=(ground + 1, ground + 1))
     count, parent = connected_components(graph, directed=False)
-    return parent, count
+    return parent[:ground], count
 
 
 def _room(count: int, usual: int) -> int:

@@ -20,13 +20,13 @@ from bt_jax.flow.drag import Settings, Solver, friction, friction_rows
 from bt_jax.flow.minres import Blocks
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium, Phase
-from bt_jax.numerics import Grid
+from bt_jax.numerics import Grid, Stencil
 from bt_jax.runtime.compiling import jit
 from bt_jax.runtime.fusion import stored, take
 from bt_jax.runtime.lanes import lane_by_lane
 
 # Permeabilities in voxel²:
-_TIGHT = 1e-4  # the loosest material's, as the pressure's levels are chosen: they then serve any
+_TIGHT = 1e-10  # the loosest material's, as the pressure's levels are chosen: they then serve any
 _PLUG_LIMIT = 1e-9  # from here down, the flow through a plug only scales, to about 1e-5
 _IMPERMEABLE = 1e-18  # any less changes no digit that a solve gives
 _UNRESOLVED = 1e-13  # a sample's, at which the pressure's rounding hides the flow in its pores
@@ -71,8 +71,8 @@ class Brinkman(eqx.Module):
             own = np.broadcast_to(values, medium.shape).flat[voxels[inside]]
             material[inside], resistance[inside] = k, medium.voxel_size**2 / own
         loosest = resistance.min(initial=np.inf, where=resistance > 0)
-        weights = np.asarray(_typical_links(cells, resistance / (loosest * _TIGHT)))
-        steps = mergers(cells.grid, tuple(cells.shape.tolist()), weights)
+        typical = _typical_darcy(cells, resistance / (loosest * _TIGHT))
+        steps = mergers(typical, tuple(cells.shape.tolist()))
         head = cells.from_voxels(_head(medium), medium.axis)
         settings = Settings(
             *map(jnp.asarray, (walls, tolerance, max_iterations, not medium.connected_porosity))
@@ -139,10 +139,9 @@ def _head(medium: Medium) -> np.ndarray:
 
 
 @jax.jit
-def _typical_links(cells: Staggered, resistance: Array) -> Array:
+def _typical_darcy(cells: Staggered, resistance: Array) -> Stencil:
     faces = zip(cells.is_open, cells.shared(resistance), strict=True)
-    stencil = cells.darcy(tuple(is_open / (1 + drag) for is_open, drag in faces), float)
-    return (stencil.weights * cells.grid.linked)[::2]
+    return cells.darcy(tuple(is_open / (1 + drag) for is_open, drag in faces), float)
 
 
 @jax.jit

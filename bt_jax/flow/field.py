@@ -75,7 +75,7 @@ class Flow:
     @cached_property
     def brinkman(self) -> Brinkman:
         """The equations behind `permeability_at`, as a pytree that a compiled model can hold."""
-        if not self.permeabilities:
+        if not self.permeabilities or np.isinf(self.permeability):
             raise InputError(
                 "This flow passes no porous material, so it cannot vary with a permeability. Solve "
                 "it with one: `washcoat_permeability` in [flow], or `permeabilities`."

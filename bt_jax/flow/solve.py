@@ -17,6 +17,7 @@ from bt_jax.medium import Medium, Phase
 from bt_jax.runtime.compiling import is_traced
 
 SIDES = ("symmetric", "wall")
+_LOWEST, _HIGHEST = 1e-100, 1e20  # permeabilities in voxel² whose products float64 holds
 
 
 def solve_flow(
@@ -84,9 +85,11 @@ def checked_permeabilities(
     for name in sorted(permeabilities, key=medium.phase_of):
         values = as_image(medium, name, numbers(f"{name}_permeability", permeabilities[name]))
         values = np.where(not values.ndim or medium.phases == medium.phase_of(name), values, 0)
-        if (wrong := values[~(np.isfinite(values) & (values >= 0))]).size:
+        low, high = _LOWEST * medium.voxel_size**2, _HIGHEST * medium.voxel_size**2
+        if (wrong := values[~((values == 0) | ((values >= low) & (values <= high)))]).size:
             raise InputError(
-                f"{name}_permeability must be finite and not negative, but it holds {wrong[0]:g}."
+                f"{name}_permeability must be 0, or from {low:.0e} to {high:.0e} m², but it holds "
+                f"{wrong[0]:g}."
             )
         values.flags.writeable = False
         checked[name] = values
