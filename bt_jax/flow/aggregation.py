@@ -16,7 +16,7 @@ from jax import Array, lax
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bt_jax.numerics import Grid, Stencil
+from bt_jax.numerics import Stencil
 from bt_jax.numerics.grid import COARSEST
 from bt_jax.numerics.multigrid import COARSE_DIFFUSION
 from bt_jax.runtime.fusion import add_at, stored, take

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bt_jax import InputError, Medium, SolveError, coat, load_case, solve_flow, sphere_packing
-from bt_jax.flow import Flow
+from bt_jax.flow import Flow, aggregation, brinkman
 from bt_jax.flow.field import divergence
 from bt_jax.io import flows
 from bt_jax.numerics import Grid
@@ -86,17 +86,25 @@ def test_any_contrast_converges_like_stokes_and_balances_each_voxel(loading):
         np.testing.assert_allclose(found.velocities[0], exact.velocities[0], atol=1e-4)
 
 
-def test_derivatives_in_a_field_match_finite_differences():
+def test_a_cell_that_an_end_face_holds_does_not_pin_a_floating_pore():
+    # Cell 0 is held. Its only link is a weak one, to the pore of cells 1 and 2.
+    sink, ends, weights = np.array([1.0, 0, 0]), np.array([[0, 1], [1, 2]]), np.array([1e-8, 1])
+    parent, _ = aggregation._merged(sink, ends, weights, block=np.arange(3))
+    assert parent[0] != parent[1] == parent[2]
+
+
+def test_derivatives_in_a_field_match_finite_differences(monkeypatch):
     random = np.random.default_rng(0)
     field = 0.05 * np.exp(random.normal(size=MIXED.shape))
     flow, grid = through(MIXED, 1.0, tolerance=1e-10), Grid.of(MIXED.reachable("fixed"))
     faces, weights = flow.brinkman.cell_faces(grid, MIXED.axis), random.normal(size=(6, grid.size))
 
     @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # compiles sooner
-    @jax.value_and_grad
-    def traced(field, brinkman):
-        velocities, permeability = brinkman({"washcoat": field * SIZE**2})
-        return jnp.vdot(weights, brinkman.outflow(velocities, faces)) + 1e3 * permeability / SIZE**2
+    @partial(jax.value_and_grad, has_aux=True)
+    def traced(field, equations):
+        velocities, permeability = equations({"washcoat": field * SIZE**2})
+        outflow = equations.outflow(velocities, faces)
+        return jnp.vdot(weights, outflow) + 1e3 * permeability / SIZE**2, (velocities, permeability)
 
     def solved(field):
         found = through(MIXED, field, tolerance=1e-10)
@@ -107,7 +115,7 @@ def test_derivatives_in_a_field_match_finite_differences():
         ]
         return np.vdot(weights, outflow) + 1e3 * found.permeability / SIZE**2
 
-    value, slopes = traced(field, flow.brinkman)
+    (value, response), slopes = traced(field, flow.brinkman)
     assert value == pytest.approx(solved(field), rel=1e-8)
     step = 1e-4 * field * random.normal(size=MIXED.shape)
     assert np.vdot(slopes, step) == pytest.approx(
@@ -115,9 +123,15 @@ def test_derivatives_in_a_field_match_finite_differences():
     )
     assert not slopes[MIXED.phases != 2].any()
 
-    hasty = type(flow.brinkman).of(MIXED, flow.permeabilities, False, 1e-10, max_iterations=3)
-    for value, slopes in traced(field, hasty), traced(-field, flow.brinkman):
+    hasty = brinkman.Brinkman.of(MIXED, flow.permeabilities, False, 1e-10, max_iterations=3)
+    for (value, _), slopes in traced(field, hasty), traced(-field, flow.brinkman):
         assert np.isnan(value) and np.isnan(slopes).any()
+
+    monkeypatch.setattr(brinkman, "_response", lambda *_: response)  # not to compile it again
+    expected, other = through(MIXED, field), {"washcoat": field * SIZE**2}
+    assert flow.permeability_at(other) == pytest.approx(expected.permeability, 1e-9, 0)
+    for found, faces in zip(flow.velocities_at(other), expected.velocities, strict=True):
+        np.testing.assert_allclose(found, faces, atol=1e-4)
 
 
 @pytest.mark.parametrize(
