@@ -37,7 +37,7 @@ class FlowTable(Table):
         fixed = table
         if isinstance(table, dict):
             fixed = {key: value for key, value in table.items() if not key.endswith(_ENDING)}
-        super()._known_keys(fixed)
+        super()._known_keys(fixed)  # type: ignore[operator]
         return table
 
     @property

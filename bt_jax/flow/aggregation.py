@@ -63,8 +63,8 @@ def mergers(stencil: Stencil, shape: tuple[int, ...]) -> tuple[Merger, ...]:
         sink, weights = np.bincount(parent, sink, size), np.bincount(link, weights[kept], links)
         position, fine = np.zeros((3, size), int), position
         position[:, parent] = fine
-        found.append(Merger(*jax.device_put((parent, slot, ends.astype(np.int32))), size))
-    return tuple(found)
+        found.append(Merger(parent, slot, ends.astype(np.int32), size))  # type: ignore[arg-type]
+    return jax.device_put(tuple(found))
 
 
 def _merged(
@@ -122,20 +122,24 @@ class _Graph(eqx.Module):
             links, factor = links + jnp.outer(share, row), factor + jnp.outer(share, factor[k])
             return (links, sink + share * sink[k], factor), inverse
 
-        start = links + links.T, self.sink, jnp.eye(size)
+        start: tuple[Array, ...] = links + links.T, self.sink, jnp.eye(size)
         (*_, factor), inverses = lax.scan(eliminate, start, jnp.arange(size))
         return factor, inverses
+
+
+_Level = tuple[Stencil | _Graph, Array, Array]  # its matrix, 1 / diagonal and parents
 
 
 class Aggregation(eqx.Module):
     """One symmetric cycle for a symmetric stencil, on the levels of `mergers`."""
 
-    levels: tuple[tuple[Stencil | _Graph, Array, Array], ...]  # matrix, 1 / diagonal, parents
+    levels: tuple[_Level, ...]
     coarsest: tuple[Array, Array]
 
     @classmethod
     def of(cls, stencil: Stencil, steps: tuple[Merger, ...]) -> Self:
-        grid, levels = stencil.grid, []
+        grid = stencil.grid
+        levels: list[_Level] = []
         ends = jnp.stack([jnp.tile(jnp.arange(grid.size), 3), grid.neighbours[::2].ravel()])
         graph = _Graph(stencil.sink, ends, (stencil.weights * grid.linked)[::2].ravel())
         for step in steps:

@@ -46,12 +46,12 @@ class Brinkman(eqx.Module):
     materials: tuple[str, ...] = eqx.field(static=True)
     cells: Staggered
     mergers: tuple[Merger, ...]
+    settings: Settings
     material: Array
     voxels: Array
     resistance: Array
     head: Array
     voxel_size: Array
-    settings: Settings
 
     @classmethod
     def of(
@@ -78,7 +78,7 @@ class Brinkman(eqx.Module):
             *map(jnp.asarray, (walls, tolerance, max_iterations, not medium.connected_porosity))
         )
         arrays = jax.device_put((material, voxels, resistance, head, medium.voxel_size))
-        return cls(tuple(permeabilities), cells, steps, *arrays, settings)
+        return cls(tuple(permeabilities), cells, steps, settings, *arrays)
 
     def __call__(self, permeabilities: Parameters) -> tuple[Array, Array]:
         """The velocities over the superficial one, and the sample's permeability in m².

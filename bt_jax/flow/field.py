@@ -17,7 +17,6 @@ from bt_jax.flow.brinkman import Brinkman
 from bt_jax.flow.darcy import Darcy
 from bt_jax.flow.staggered import Staggered
 from bt_jax.medium import Medium
-from bt_jax.runtime.fusion import take
 
 _LEAK = 1e-5
 """The imbalance, relative to the fastest face, that rounding to 32 bits or to text can explain."""
@@ -70,7 +69,7 @@ class Flow:
     def velocities_at(self, permeabilities: Parameters) -> tuple[Array, ...]:
         """As `permeability_at`, for the `velocities`."""
         velocity = self._solved_at(permeabilities)[0]
-        return tuple(take(velocity, places) for places in self.brinkman.places(self.medium.axis))
+        return tuple(velocity[places] for places in self.brinkman.places(self.medium.axis))
 
     @cached_property
     def brinkman(self) -> Brinkman:
