@@ -15,8 +15,13 @@ import numpy as np
 
 import bt_jax
 from bt_jax import Flow, Measurement, Medium, PoreModel, train
+<<<<<<< ours
 from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.flow import darcy, minres, stokes
+=======
+from bt_jax.flow import brinkman, darcy, minres, stokes
+from bt_jax.flow.brinkman import Brinkman
+>>>>>>> theirs
 from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
 from bt_jax.inverse.problem import Problem
@@ -32,13 +37,14 @@ SLIT = Medium(np.tile([0, 0, 0, 2], (40, 1)), 1 / 40)  # enough cells for a coar
 
 
 def flow(cells):
-    volumes, rows = stokes._viscosity(cells, True)
+    volumes, rows = stokes.viscosity(cells, True)
     cycle = minres.multigrid(Stencil(cells.grid, *rows[0]))
-    x = stokes._balance(cells, rows, (*volumes, minres.v_cycle(cycle, volumes[0])))
+    x = stokes.balance(cells, rows, (*volumes, minres.v_cycle(cycle, volumes[0])))
     mobility, flux = darcy._uniform_gradient(cells)
     flux = minres.mix((1.0, -1.0), flux, darcy._uphill(cells, mobility, x[3]))
-    pressure = darcy.Darcy(cells, mobility).cycle(*darcy._inflow(cells, flux))
-    return minres._dot(x, x), darcy._dissipation(mobility, flux), pressure
+    pressure = darcy.Darcy.of(cells, mobility).cycle(*darcy._inflow(cells, flux))
+    sink = brinkman._typical_darcy(cells, pressure).sink
+    return minres._dot(x, x), darcy._dissipation(mobility, flux), sink
 
 
 def pore_model():
@@ -104,6 +110,7 @@ def test_every_compiled_function_lowers(monkeypatch):
 
     problem = Problem.of([Measurement(tank(), TIMES, TIMES)], RANGES)
     lower(partial(flow, Staggered.of(SLIT)))
+    lower(partial(Brinkman.of(SLIT, {"washcoat": np.array(1e-4)}, True, 1e-6), {}))
     lower(partial(transport, pore_model()))
     lower(partial(inverse, problem))
     # Training decides on the host what to call next, so it has to run.

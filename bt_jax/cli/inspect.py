@@ -103,7 +103,7 @@ def _medium(case: Path, figure: Path | None) -> Report:
                 f"connected pores {stage.connected_porosity:.2%}"
             )
     if not medium.connected_porosity:
-        report.lines["Blocked"] = f"no path along axis {medium.axis}, so nothing can flow"
+        report.lines["Blocked"] = f"no path through the pores along axis {medium.axis}"
     report.draw(figure or case.with_name(f"{case.stem}-medium.png"), lambda: plot_medium(stages))
     return report
 

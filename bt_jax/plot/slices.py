@@ -45,7 +45,7 @@ def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
 def plot_flow(flow: Flow) -> Figure:
     """The speed in the middle slices."""
     medium, planes = flow.medium, _planes(flow.medium)
-    speed = np.where(medium.flowing, np.linalg.norm(centred_velocity(flow), axis=0), np.nan)
+    speed = np.where(flow.flowing, np.linalg.norm(centred_velocity(flow), axis=0), np.nan)
     top = np.nanpercentile(speed, 99.5)
     figure, grid = panels(1, len(planes), (_PANEL * len(planes) + 1, _PANEL), squeeze=False)
     for axes, normal in zip(grid[0], planes, strict=True):

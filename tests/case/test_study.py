@@ -120,9 +120,10 @@ def test_a_job_too_large_is_refused_before_the_image_is_decoded(case, monkeypatc
 def test_a_flow_is_reused_until_the_image_or_a_setting_changes(case, tmp_path, monkeypatch):
     solved = []
 
-    def solve(medium, sides):
+    def solve(medium, sides, permeabilities):
         solved.append(sides)
-        return Flow(medium, tuple(np.random.default_rng(len(solved)).random((3, 2))), len(solved))
+        faces = tuple(np.random.default_rng(len(solved)).random((3, 2)))
+        return Flow(medium, faces, len(solved), pressure=faces[0])
 
     monkeypatch.setattr(flows, "solve_flow", solve)
     cache = tmp_path / "cache"
