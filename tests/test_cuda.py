@@ -15,13 +15,9 @@ import numpy as np
 
 import bt_jax
 from bt_jax import Flow, Measurement, Medium, PoreModel, train
-<<<<<<< ours
 from bt_jax.chemistry.kinetics import Kinetics
-from bt_jax.flow import darcy, minres, stokes
-=======
 from bt_jax.flow import brinkman, darcy, minres, stokes
 from bt_jax.flow.brinkman import Brinkman
->>>>>>> theirs
 from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
 from bt_jax.inverse.problem import Problem
