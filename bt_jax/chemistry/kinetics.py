@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bt_jax.chemistry.rates import RateLaw
@@ -48,9 +49,18 @@ class Kinetics(eqx.Module):
         directions = jnp.eye(len(c))[:, :, None] * jnp.ones_like(c)
         return jnp.stack([jax.jvp(self.rates, (c,), (each,))[1] for each in directions], axis=1)
 
-    def jacobian(self, c: Array, reactivity: Array) -> Array:
-        """(species, species, nodes): the derivatives of what is consumed."""
-        return self.consumed(reactivity[:, None] * self.slopes(c))
+    def jacobian(self, c: Array, reactivity: Array, least_order: Array | None = None) -> Array:
+        """(species, species, nodes): the derivatives of what is consumed.
+
+        With `least_order`, they are raised where a rate's order in a reactant is lower.
+        """
+        slopes = self.slopes(c)
+        if least_order is not None and self.reactions:
+            rates = self.rates(c)[:, None] * jnp.sign(c.min(axis=0) + self.width)
+            least = least_order * rates / jnp.maximum(abs(c), self.width)
+            reactants = np.array([law.stoichiometry for law in self.reactions])[..., None] < 0
+            slopes = jnp.where(reactants & (rates > 0) & (slopes < least), least, slopes)
+        return self.consumed(reactivity[:, None] * slopes)
 
     def _setting(self, c: Array) -> tuple[Any, Parameters, Array | float]:
         return len(c) * [1.0] if self.scales is None else self.scales, self.parameters, self.width

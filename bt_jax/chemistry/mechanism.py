@@ -1,6 +1,7 @@
 """A chemistry with its names bound: rate laws on numbered species, and their scales."""
 
 import hashlib
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -125,9 +126,13 @@ class Mechanism(eqx.Module):
             stores.append(Store(names.index(isotherm.species), loading, place, holder))
         formulas.require_use(stated, read)
         fields = [name for name, x in values.items() if np.ndim(x)]
-        formulas.require_apart(own.keys() | physical.keys() - {"activity"}, fields, "a field")
+        formulas.require_apart(
+            [*own, *itertools.filterfalse(may_be_field, physical)], fields, "a field"
+        )
         steady = [
-            n for n in [*own, *physical] if n.startswith("the feed") or n.endswith("_capacity")
+            n
+            for n in [*own, *physical]
+            if n.startswith("the feed") or n.endswith(("_capacity", "_permeability"))
         ]
         formulas.require_apart(steady, courses, "a programme")
 
@@ -183,13 +188,20 @@ class Mechanism(eqx.Module):
         return len(self.laws) - len(self.stores) + len(self.equilibria)
 
     def is_linear(self, feed: Feed) -> bool:
-        """Whether the curves are a linear response to the feed. A store need have no steady state."""
+        """Whether the curves respond linearly to the feed. A store may have no steady state."""
         varying = self.equilibria or self.programmes or (feed.steady_before and self.homes)
         return self.clean and not varying and all(law.linear for law in self.laws)
 
     def feed(self, usual: Feed) -> Feed:
         """The shapes of all feeds, and the programmes."""
         return Feed.stacked([usual if own is None else own for own in self.shapes])
+
+    def full_feed(self) -> Feed:
+        """A step for every species."""
+        if self.programmes:
+            name = self.programmes[0]
+            raise InputError(f"{name} changes in time, so nothing is steady. Give it a value.")
+        return Feed.stacked(self.mobile * [Feed.step()])
 
     def of_mobile(self, what: str, parameters: Parameters) -> Array:
         """The "feed" or the "diffusivity" of each mobile species."""
@@ -271,6 +283,11 @@ class Mechanism(eqx.Module):
         ]  # type: ignore[arg-type]
         parts = self.names, self.homes, laws, self.places, list(map(tuple, stores)), self.programmes
         return hashlib.sha256(repr((parts, self.formulas.digest)).encode()).hexdigest()[:12]
+
+
+def may_be_field(name: str) -> bool:
+    """Whether a parameter that a model reads itself may differ from voxel to voxel."""
+    return name == "activity" or name.endswith("_permeability")
 
 
 def _own(what: str, species: str) -> str:

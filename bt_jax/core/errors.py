@@ -12,6 +12,10 @@ class InputError(BtJaxError, ValueError):
     """An image, table, setting or parameter that cannot be used as given."""
 
 
+class BlockedError(InputError):
+    """A medium that no fluid can pass."""
+
+
 class SolveError(BtJaxError, RuntimeError):
     """A computation that did not reach its tolerance."""
 

@@ -123,11 +123,6 @@ class Feed(eqx.Module):
         values, slopes = heights[:, None] * self.values, heights[:, None] * self.slopes
         return type(self)(self.knots, values, slopes, heights * self.initial, self.steady_before)
 
-    def held(self, level: Array) -> Self:
-        """`level` from time 0 on."""
-        constant = jnp.asarray(level)[..., None]
-        return type(self)(jnp.zeros(1), constant, 0 * constant, 0 * level)
-
     @property
     def jumps(self) -> Array:
         """The change of the concentration at each knot."""

@@ -106,6 +106,18 @@ class Model(eqx.Module):
             raise_on_failure(solution.status, parameters)
         return solution
 
+    def first_success(
+        self, parameters: Parameters, times: ArrayLike, throw: bool
+    ) -> tuple[Self, Solution]:
+        """The first of the `alternatives` that has no fault of its own, and its solution."""
+        for model in self.alternatives(parameters):
+            solution = Model.solve(model, parameters, times, throw=False)
+            if int(solution.status) not in (Status.OVERSHOOT, Status.GRID_TOO_COARSE):
+                break
+        if throw:
+            raise_on_failure(solution.status, parameters)
+        return model, solution
+
     def solve_each(
         self,
         points: Sequence[Parameters],
@@ -169,7 +181,31 @@ class Model(eqx.Module):
 
         Each is a 95 % bound, of either sign. A model without a grid has none.
         """
-        return np.zeros((0, np.size(times), *self.scales(parameters).shape))
+        found = self.grid_changes(parameters, lambda model: model({}, times))
+        shape = 0, np.size(times), *self.scales(parameters).shape
+        return np.zeros(shape) if found is None else found
+
+    def grid_changes(
+        self, parameters: Parameters, result: Callable[["Model"], Array]
+    ) -> np.ndarray | None:
+        """The same for any `result` of a model that holds the parameters; None without a grid."""
+        return None
+
+    def at_steady_state(self, saturated: bool = False) -> "Model":
+        """A model whose curve is this one's steady outlet under the full feed, at all times.
+
+        Of several steady states, a sample that starts `saturated` with feed may reach another.
+        """
+        raise InputError("Only pore and column models have a steady state to solve for.")
+
+    @property
+    def has_one_steady_state(self) -> bool:
+        """Whether that is certain."""
+        return True
+
+    def inlet(self, values: Parameters) -> Array:
+        """The height of each output's feed, from the parameters and the formulas' values."""
+        return jnp.ones(())
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The values in SI units that dimensionless `parameters` imply, by name."""
@@ -206,7 +242,7 @@ class Model(eqx.Module):
             values = self.formulas(full)
             for name, own in derived.items():
                 _admitted(name, values[name], own)
-        checked_times = _admitted("time", times, self.window)
+        checked_times = _admitted(self.abscissa, times, self.window)
         if checked_times.ndim != 1 or not checked_times.size:
             raise InputError(
                 f"Times must be a 1D array of seconds, not shape {checked_times.shape}."
@@ -260,4 +296,4 @@ def _guarded(model: Model, parameters: dict[str, Array], times: Array) -> tuple[
     status = jnp.where(admitted, status, Status.OUT_OF_RANGE)
     curve = solution.curve * jnp.where(status == Status.OK, 1.0, jnp.nan)
     evidence = solution.error, solution.counts, solution.mass_balance_error
-    return curve, status, *evidence, solution.front_sharpness
+    return curve, status, *evidence, solution.front_sharpness, solution.effectiveness

@@ -58,12 +58,14 @@ class Solution(eqx.Module):
             outputs) in mol/m³. NaN after a failure.
         status: A `Status`, as an integer array.
         error: The estimated RMS error of the curve, relative to its own RMS; that of the worst
-            output. Time steps have no estimate, and give their tolerance, which is a bound.
+            output. Time steps have no estimate,
+            and give their tolerance, which is a bound.
         counts: The work done, such as solves, iterations and steps.
         mass_balance_error: (in − out − stored − reacted) / in, for the worst species, from
             models that keep a balance.
         front_sharpness: From time steps: the RMS change, between linked cells, of the logarithm
             of the rate over the concentration, weighted by what reacts. 0 for a linear rate.
+        effectiveness: Of each reaction in a steady state, as `SteadyStates` has it.
     """
 
     curve: Array
@@ -72,6 +74,7 @@ class Solution(eqx.Module):
     counts: dict[str, Array] = eqx.field(default_factory=dict)
     mass_balance_error: Array | None = None
     front_sharpness: Array | None = None
+    effectiveness: Array | None = None
 
 
 def distance(curve: Array | np.ndarray, other: Array | np.ndarray) -> Array:

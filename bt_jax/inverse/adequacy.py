@@ -8,7 +8,8 @@ from bt_jax.inverse.noise import Noise, lagged_products, patterned
 from bt_jax.inverse.problem import Problem, of
 from bt_jax.inverse.search import Search
 from bt_jax.inverse.trial import Trial
-from bt_jax.transport.column import ColumnModel
+from bt_jax.transport import ColumnModel, ReactiveColumn
+from bt_jax.transport.steady import SteadyModel
 
 _MISFIT = 0.15  # of the curves' standard deviation: twice what published fits of real columns leave
 # An open column's dispersion differs from a finite sample's by about 1 / Pe, and far more below 5.
@@ -95,11 +96,12 @@ def _open_peclet(problem: Problem, best: Trial, *concentrations: str) -> float:
     """The least vL/D among the open columns that are read as one of `concentrations`."""
     numbers = [np.inf]
     for m, given in problem.experiments(best.point):
-        if not isinstance(m.model, ColumnModel):
+        column = m.model.model if isinstance(m.model, SteadyModel) else m.model
+        if not isinstance(column, ColumnModel | ReactiveColumn):
             continue
-        if m.model.end == "open" and m.model.concentration in concentrations:
-            p = m.model.parameters | m.physical(given)
-            numbers.append(float(p["velocity"] * m.model.length / p["dispersion"]))
+        if column.end == "open" and column.concentration in concentrations:
+            p = column.formulas(column.parameters | m.physical(given))
+            numbers.append(float(p["velocity"] * column.length / p["dispersion"]))
     return min(numbers)
 
 

@@ -17,7 +17,9 @@ _ALIKE = 0.2  # about as far as the estimate of an error may itself be off
 def finer_scans(medium: Medium, factor: int) -> tuple[Medium, Medium]:
     """The same voxels split, which tests the scheme; and smoothed too, which tests the steps."""
     split, smoothed = refine(medium, factor), resample(medium, factor)
-    return split, smoothed if smoothed.connected_porosity else split
+    # Smoothing must neither close the last path through the pores nor open a first one.
+    alike = bool(smoothed.connected_porosity) == bool(medium.connected_porosity)
+    return split, smoothed if alike else split
 
 
 def extrapolated_changes(result: ArrayLike, finer: ArrayLike, factor: int) -> np.ndarray:
@@ -58,4 +60,4 @@ def representative_box(medium: Medium, factor: int) -> tuple[slice, ...]:
 def _stands_for(part: Medium, whole: Medium) -> bool:
     """Whether it has the connected pores and each phase in about the same shares."""
     ours, theirs = ([m.connected_porosity, *m.fractions.values()] for m in (part, whole))
-    return np.allclose(ours, theirs, rtol=_ALIKE, atol=0)
+    return bool(whole.connected_porosity) and np.allclose(ours, theirs, rtol=_ALIKE, atol=0)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from bt_jax.core.errors import InputError, unknown
+from bt_jax.core.errors import BlockedError, InputError, unknown
 from bt_jax.medium.phases import Phase, Selection, check_materials, segment, select
 
 
@@ -168,12 +168,12 @@ class Medium:
     def _open_pores(self) -> np.ndarray:
         return _spanning(self.phases == Phase.PORE.value, self.axis)
 
-    def _blocked(self, passable: np.ndarray) -> InputError:
+    def _blocked(self, passable: np.ndarray) -> BlockedError:
         """Why no path through the `passable` voxels joins the two ends."""
         in_the_way = _spanning(self.phases != Phase.INERT.value, self.axis) & ~passable
         if names := [self.phase_names[k] for k in np.unique(self.phases[in_the_way])]:
             keys = " or ".join(f"`{name}_permeability`" for name in names)
-            return InputError(
+            return BlockedError(
                 f"The {' or '.join(names)} blocks every path through the pores along axis "
                 f"{self.axis}. To let fluid through it, give {keys} in [flow], in m² and above 0 "
                 "(`permeabilities` of `solve_flow`). Or check which values are pore, or use a "
@@ -185,7 +185,7 @@ class Medium:
             if axes
             else "No axis has one: check which values are pore, or take a larger crop."
         )
-        return InputError(
+        return BlockedError(
             f"No path through the pores joins the inlet to the outlet along axis {self.axis} "
             f"(porosity {self.porosity:.3g}; voxels connect through faces only). {remedy}"
         )

@@ -114,6 +114,10 @@ class Equations(eqx.Module):
         """The concentrations at time 0, which broadcast to (species, nodes)."""
         return jnp.zeros((1, 1))
 
+    def bulk(self, c: Array) -> Array:
+        """(species, nodes): what each node would see if nothing held it back from the flow."""
+        return c
+
     def bounds(self, parameters: Parameters, feed: Feed) -> Bounds:
         return Bounds.of(feed, self.passage(parameters))
 

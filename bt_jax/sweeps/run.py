@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bt_jax.core.errors import InputError, SolveError
+from bt_jax.core.errors import BlockedError, InputError, SolveError
 from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Parameters, Ranges
 from bt_jax.io.files import exclusive, require_suffix
@@ -88,9 +88,10 @@ def sweep_media(
 
 def _if_open(build: Callable[[Medium], Model], medium: Medium) -> Model:
     """Being blocked is one medium's failure. Any other `InputError` would strike all of them."""
-    if not medium.connected_porosity:
-        raise SolveError(f"No path through the pores along axis {medium.axis}.")
-    return build(medium)
+    try:
+        return build(medium)
+    except BlockedError:
+        raise SolveError(f"No path through the pores along axis {medium.axis}.") from None
 
 
 def _run(

@@ -1,7 +1,7 @@
 """One-dimensional column models, for curves measured without a scan."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,15 +14,15 @@ from numpy.typing import ArrayLike
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
+from bt_jax.core.formulas import Formulas
 from bt_jax.core.model import Model
-from bt_jax.core.parameters import Limits, Parameters
+from bt_jax.core.parameters import POSITIVE, Limits, Parameters, limits_of
 from bt_jax.core.solution import Solution, Status
 
-_POSITIVE = Limits(open_low=True)
 _EQUILIBRIUM = {
-    "velocity": _POSITIVE,
-    "dispersion": _POSITIVE,
-    "retardation": _POSITIVE,
+    "velocity": POSITIVE,
+    "dispersion": POSITIVE,
+    "retardation": POSITIVE,
     "decay": Limits(),
 }
 _IMMOBILE = {"beta": Limits(high=1.0, open_low=True), "omega": Limits(), "immobile_decay": Limits()}
@@ -45,7 +45,8 @@ class ColumnModel(Model):
     (0 if left out). The two-region model adds `beta`, `omega` and `immobile_decay` μₛ (0 if left
     out); the equilibrium one has β = 1. `concentration` is "flux" for c − (D/v) ∂c/∂x, "resident"
     for c, or "total" for β R c + (1 − β) R s. With `end="open"` the column goes on without end. A
-    "closed" one ends at `length`, with no gradient there (Danckwerts).
+    "closed" one ends at `length`, with no gradient there (Danckwerts). A parameter may be a
+    formula of others.
     """
 
     length: Array
@@ -55,6 +56,9 @@ class ColumnModel(Model):
     concentration: str = eqx.field(static=True)
     end: str = eqx.field(static=True)
     tolerance: float = eqx.field(static=True)
+    derived: Formulas
+    names: tuple[str, ...] = eqx.field(static=True)
+    steady: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -80,15 +84,28 @@ class ColumnModel(Model):
         self.model, self.concentration, self.end = model, concentration, end
         self.tolerance = tolerance
         stated = {"retardation": 1.0, "decay": 0.0, **(parameters or {})}
-        if strange := [name for name in stated if name not in self.limits]:
-            raise unknown(f"parameter of the {model} model", strange[0], self.limits)
+        stated, self.derived = Formulas.split(stated, LIMITS[model])
+        read = self.derived.behind(LIMITS[model].keys() & self.derived.limits.keys())
+        if strange := [
+            n for n in [*stated, *self.derived.limits] if n not in {*read, *LIMITS[model]}
+        ]:
+            raise unknown(f"parameter of the {model} model", strange[0], LIMITS[model])
+        self.names = tuple(name for name in LIMITS[model] | stated if name not in self.derived)
+        self.steady = False
         self.parameters = dict.fromkeys(self.limits, jnp.ones(()))  # a call may give the rest
         checked, _ = self.admit(stated, [0.0])
         self.parameters = {name: jnp.asarray(checked[name]) for name in stated}
 
     @property
     def limits(self) -> Mapping[str, Limits]:
-        return LIMITS[self.model]
+        return limits_of(self.names, LIMITS[self.model])
+
+    @property
+    def formulas(self) -> Formulas:
+        return self.derived
+
+    def at_steady_state(self, saturated: bool = False) -> Self:
+        return self.replaced(steady=True)
 
     @property
     def identity(self) -> Mapping[str, str]:
@@ -96,8 +113,10 @@ class ColumnModel(Model):
             "model": f"{self.model} column",
             "length": f"{self.length:.12g}",
             "concentration": self.concentration,
-            "feed": self.feed.identity,
-        } | ({"end": self.end} if self.end == "closed" else {})
+            "feed": "steady" if self.steady else self.feed.identity,
+            **({"end": self.end} if self.end == "closed" else {}),
+            **({"formulas": self.derived.digest} if self.derived.entries else {}),
+        }
 
     def admit(self, parameters: Parameters, times: ArrayLike) -> tuple[dict[str, Any], Any]:
         full, times = super().admit({**self._implied, **parameters}, times)
@@ -109,7 +128,7 @@ class ColumnModel(Model):
     @property
     def _implied(self) -> dict[str, Any]:
         """A default that stays out of `parameters`, which stored sweeps and surrogates match."""
-        unstated = self.model == "two-region" and "immobile_decay" not in self.parameters
+        unstated = "immobile_decay" in self.names and "immobile_decay" not in self.parameters
         return {"immobile_decay": np.zeros(())} if unstated else {}
 
     def evaluate(self, parameters: dict[str, Array], times: Array) -> Solution:
@@ -119,6 +138,8 @@ class ColumnModel(Model):
         pieces = _Piece(feed.knots, lengths, feed.slopes)
         earlier = jax.tree.map(lambda x: jnp.roll(x, 1), pieces)  # the last one is level
         steady = self._transfer(parameters, jnp.zeros(()))
+        if self.steady:
+            return Solution(jnp.full(times.shape, steady), jnp.array(int(Status.OK)), jnp.zeros(()))
 
         @jax.checkpoint
         def response(time: Array, jump: Array, starting: _Piece, ending: _Piece) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from bt_jax.core.parameters import Parameters
 from bt_jax.flow import solve_flow
 from bt_jax.medium import Medium
 from bt_jax.medium.resolution import extrapolated_changes, finer_scans, representative_box
@@ -26,12 +27,18 @@ def grid_errors(
 
     def curve_on(scan: Medium, walls: str) -> Array:
         block = np.ones(np.array(scan.shape) // part.shape)
-        fields = {name: np.kron(x[box], block) for name, x in parameters.items() if x.ndim}
+
+        def finer(values: Parameters) -> dict[str, Any]:
+            return {name: np.kron(x[box], block) if np.ndim(x) else x for name, x in values.items()}
+
         flow = setup.flow
         if not (scan == medium and flow.sides):
-            flow = solve_flow(scan, flow.sides or "symmetric", _ROUGH_FLOW)
-        return curve_of(replace(setup, flow=flow, walls=walls), parameters | fields)
+            permeable = finer(flow.permeabilities)
+            flow = solve_flow(
+                scan, flow.sides or "symmetric", _ROUGH_FLOW, permeabilities=permeable
+            )
+        return curve_of(replace(setup, flow=flow, walls=walls), finer(parameters))
 
     split, smoothed = finer_scans(part, _FINER)
-    finer = curve_on(split, setup.walls), curve_on(smoothed, "smooth")
-    return extrapolated_changes(curve_on(part, setup.walls), np.array(finer), _FINER)
+    results = curve_on(split, setup.walls), curve_on(smoothed, "smooth")
+    return extrapolated_changes(curve_on(part, setup.walls), np.array(results), _FINER)

@@ -1,5 +1,6 @@
 """A sample's finite volumes: from each phase's coefficients to the operator of any species."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -59,6 +60,8 @@ class Mesh(eqx.Module):
         links: (6, cells), one over the length of each link in voxels; 0 where there is none.
         inflow, exits: (cells,), the signed flows in through the inlet and out through the outlet.
         held: (cells,), one over the distance to an inlet face that is held at the feed.
+        slices: (cells,), each one's place along the `axis` of flow; −1 for padding.
+        by_flux: Whether the probe weighs by the flow.
         depths: For each phase, how far its first unknown lies from another phase.
         phases, volume, owners, voxels: For each node, as in `Layers`.
         probe: Each node's weight in the curve.
@@ -73,6 +76,9 @@ class Mesh(eqx.Module):
     inflow: Array
     exits: Array
     held: Array
+    slices: Array
+    axis: Array
+    by_flux: Array
     depths: Array
     phases: Array
     volume: Array
@@ -104,7 +110,7 @@ class Mesh(eqx.Module):
             if chosen not in known:
                 raise unknown(kind, chosen, known)
         medium, axis = flow.medium, flow.medium.axis
-        grid, length = Grid.of(medium.reachable(inlet)), medium.shape[axis]
+        grid, length = Grid.of(medium.reachable(inlet, flow.flowing)), medium.shape[axis]
         voxels, neighbours = np.asarray(grid.voxels), np.asarray(grid.neighbours)
         real, cells = voxels >= 0, np.arange(grid.size, dtype=np.int32)
         outflow = np.empty((6, grid.size))
@@ -141,6 +147,9 @@ class Mesh(eqx.Module):
             inflow=-outflow[2 * axis] * first,
             exits=exits,
             held=(inlet == "fixed") * first / found.reach[2 * axis],
+            slices=np.where(real, depth, -1).astype(np.int32),
+            axis=np.int32(axis),
+            by_flux=np.bool_(outlet == "flux"),
             depths=found.depths,
             phases=phases,
             volume=volume,
@@ -151,6 +160,23 @@ class Mesh(eqx.Module):
             reacting=np.concatenate([porous, np.arange(grid.size, len(phases))]),
         )
         return jax.device_put(cls(**arrays))
+
+    def with_flow(self, outflow: Array) -> Self:
+        """With another flow through the same cells."""
+        inflow = -outflow[2 * self.axis] * (self.slices == 0)
+        exits = outflow[2 * self.axis + 1] * (self.slices == self.slices.max())
+        weighed = jnp.pad(exits / exits.sum(), (0, len(self.probe) - len(exits)))
+        probe = jnp.where(self.by_flux, weighed, self.probe)
+        return replace(self, outflow=outflow, inflow=inflow, exits=exits, probe=probe)
+
+    def mixing_cup(self, c: Array) -> Array:
+        """At each node, the mean of one species over its slice, weighted by the flow."""
+        size = self.grid.size
+        onward = jnp.maximum(self.outflow[2 * self.axis + 1], 0)
+        carried, flow = (
+            jax.ops.segment_sum(x, self.slices, size) for x in (onward * c[:size], onward)
+        )
+        return (carried / jnp.where(flow > 0, flow, 1))[self.slices][self.owners]
 
     def contact(self, diffusivity: Array) -> Array:
         """(phases, phases) conductances, from each phase's D L / (u h²), which must be positive."""

@@ -124,7 +124,9 @@ class Mixture(Equations):
         curve, mobile = solution.curve.T, len(self.outputs)
         lifted = jnp.maximum(curve, feed.bounds[0][:mobile])
         curve = lax.stop_gradient(lifted) + (curve - lax.stop_gradient(curve))
-        return replace(solution, curve=curve * self.scales[:mobile])
+        factors = solution.effectiveness
+        factors = None if factors is None else factors[: self.mechanism.reactions]
+        return replace(solution, curve=curve * self.scales[:mobile], effectiveness=factors)
 
     def scales_at(self, parameters: Parameters, shapes: Feed) -> Array:
         """Of all species, at a full set of a model's parameters."""

@@ -1,6 +1,6 @@
 """The pore-scale model: convection, diffusion and reaction in a voxel image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from bt_jax.chemistry.description import Chemistry
-from bt_jax.chemistry.mechanism import SURFACE
+from bt_jax.chemistry.mechanism import SURFACE, may_be_field
 from bt_jax.chemistry.rates import Rate
 from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed
@@ -22,16 +22,18 @@ from bt_jax.core.model import Model, Progress, silent
 from bt_jax.core.parameters import Limits, Parameters, Ranges, limits_of, require_x64
 from bt_jax.core.solution import SHARPEST_FRONT, Solution, Status, raise_on_failure
 from bt_jax.flow import Flow
+from bt_jax.medium import Phase
 from bt_jax.reduction.greedy import reduce
 from bt_jax.reduction.linear import LinearReductor
 from bt_jax.reduction.nonlinear import NonlinearReductor
 from bt_jax.runtime.compiling import is_outermost, is_traced
 from bt_jax.runtime.threads import width_for
 from bt_jax.solvers.equations import TIGHTEST, Solver, require_tolerance
+from bt_jax.solvers.steady import TOLERANCE, SteadyState
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport import solute, species
 from bt_jax.transport.grid_error import grid_errors
-from bt_jax.transport.sample import ALWAYS_LIMITED
+from bt_jax.transport.sample import ALWAYS_LIMITED, permeabilities
 from bt_jax.transport.setup import Setup
 from bt_jax.transport.solute import Solute
 from bt_jax.transport.species import PoreMixture
@@ -51,7 +53,8 @@ class PoreModel(Model):
             `washcoat_capacity` and `activity`, a factor on the rate that may have the image's
             shape, are 1 unless given. `surface_rate_constant` (m/s) makes inert walls react.
             Another material NAME needs `NAME_diffusivity`, and may have `NAME_capacity` and
-            `NAME_rate_constant`. A value may be a formula of others. Other names go to formulas,
+            `NAME_rate_constant`. With `washcoat_permeability` or `NAME_permeability`, a number or
+            an image, each call solves the flow again. A value may be a formula of others. Other names go to formulas,
             or to a rate of your own.
         chemistry: Species in place of the one solute, and of its `reaction`, `Pe` and `Da`. The
             curve is then (times, outputs) in mol/m³. A parameter that only rates and loadings read
@@ -93,18 +96,26 @@ class PoreModel(Model):
     ) -> None:
         require_x64()
         feed = Feed.step() if feed is None else feed
+        varying = bool(permeabilities(parameters, flow.medium.phase_names[Phase.WASHCOAT :]))
         settings = inlet, outlet, walls, method, max_steps
         if chemistry is None:
             law, formulas, values = solute.posed(reaction, parameters, flow.medium)
             film = "surface_rate_constant" in parameters
-            self.setup = Setup(flow, reaction, *settings, law.linear, film)
+            self.setup = Setup(
+                flow, reaction, *settings, law.linear and not varying, film, False, varying
+            )
             self.equations = Solute(self.setup.sample(), (law,), formulas)
         elif reaction != "linear":
             raise InputError("`chemistry` takes the place of `reaction`. Keep one of them.")
         else:
             mechanism, values = species.posed(chemistry, parameters, flow.medium)
             feed, film = mechanism.feed(feed), SURFACE in species.places(mechanism)
-            needs = mechanism.is_linear(feed), film, bool(mechanism.equilibria)
+            needs = (
+                mechanism.is_linear(feed) and not varying,
+                film,
+                bool(mechanism.equilibria),
+                varying,
+            )
             self.setup = Setup(flow, "species", *settings, *needs)
             self.equations = PoreMixture(mechanism, self.setup.sample())
         if tolerance is None:
@@ -123,8 +134,8 @@ class PoreModel(Model):
 
     @property
     def limits(self) -> Mapping[str, Limits]:
-        kind = species if self.outputs else solute
-        return limits_of(self.parameters, kind.limits(self.equations.sample.materials))
+        known = solute.scan_limits if self.outputs else solute.limits
+        return limits_of(self.parameters, known(self.equations.sample.materials))
 
     @property
     def formulas(self) -> Formulas:
@@ -144,6 +155,8 @@ class PoreModel(Model):
     def identity(self) -> Mapping[str, str]:
         assert self.setup
         found = self.setup.identity(self.formulas(self.parameters)) | {"feed": self.feed.identity}
+        if isinstance(self.solver, SteadyState):
+            found["feed"] = "steady, from saturation" if self.solver.saturated else "steady"
         if isinstance(self.equations, PoreMixture):
             return found | {"chemistry": self.equations.mechanism.digest}
         return found | ({"formulas": self.formulas.digest} if self.formulas.entries else {})
@@ -155,7 +168,7 @@ class PoreModel(Model):
         )
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
-        if name != "activity" and not (self.outputs and np.ndim(self.parameters[name])):
+        if not may_be_field(name) and not (self.outputs and np.ndim(self.parameters[name])):
             return ()
         return self.setup.flow.medium.shape if self.setup else None
 
@@ -193,6 +206,8 @@ class PoreModel(Model):
     def alternatives(self, parameters: Parameters) -> Sequence[Self]:
         if not self.setup or self.setup.method != "auto" or not self.setup.linear:
             return [self]
+        if isinstance(self.solver, SteadyState):
+            return [self, self._limited().replaced(solver=self.solver)]
         solvers = self.setup.solvers(self.equations, self.admit(parameters, [0])[0], self.tolerance)
         # The last resort is for a curve that rings although the flow gave no sign of it.
         return [*(self.replaced(solver=solver) for solver in solvers), self._limited()]
@@ -220,15 +235,16 @@ class PoreModel(Model):
         assert self.setup
         times = jnp.asarray(self.admit({}, times)[1])
         fields = {name for name, x in self.parameters.items() if x.ndim}
-        if not isinstance(self.equations, Solute) or fields & self.formulas.behind(
-            self.formulas.limits
+        affine = not (self.setup.varying or fields & self.formulas.behind(self.formulas.limits))
+        if not (affine and isinstance(self.equations, Solute)) or isinstance(
+            self.solver, SteadyState
         ):
             return self
         kind = LinearReductor if self.setup.linear else NonlinearReductor
         reductor = kind(self.equations, self.feed, times, self._steps())
         return reduce(self, reductor, ranges, times, count, progress)
 
-    def grid_errors(self, parameters: Parameters, times: ArrayLike) -> np.ndarray:
+    def grid_changes(self, parameters: Parameters, result: Callable[[Model], Array]) -> np.ndarray:
         """From two grids twice as fine: on the whole sample, or on part of a large one."""
         assert self.setup
         solver = replace(self.solver, tolerance=jnp.maximum(self.tolerance, _ROUGH_CURVE))
@@ -238,9 +254,33 @@ class PoreModel(Model):
             model = self.replaced(
                 setup=setup, equations=equations, solver=solver, parameters=values
             )
-            return model({}, times)
+            return result(model)
 
-        return grid_errors(self.setup, self.admit(parameters, times)[0], curve_of)
+        return grid_errors(self.setup, self.admit(parameters, [0.0])[0], curve_of)
+
+    def at_steady_state(self, saturated: bool = False) -> Self:
+        own = self.equations
+        feed = own.mechanism.full_feed() if isinstance(own, PoreMixture) else Feed.step()
+        settings = jax.device_put((np.minimum(self.tolerance, TOLERANCE), np.bool_(saturated)))
+        return self.replaced(feed=feed, solver=SteadyState(*settings))
+
+    @property
+    def has_one_steady_state(self) -> bool:
+        return all(law.linear for law in self.equations.reactions)
+
+    def inlet(self, values: Parameters) -> Array:
+        if isinstance(self.equations, PoreMixture):
+            return self.equations.mechanism.of_mobile("feed", values)
+        return super().inlet(values)
+
+    def pressure_drop(self, parameters: Parameters, viscosity: float) -> Array:
+        """From inlet to outlet in Pa, for a viscosity in Pa s."""
+        assert self.setup
+        flow, values = self.setup.flow, self.formulas(self.parameters | dict(parameters))
+        drop = flow.pressure_drop(values["velocity"], viscosity)
+        if own := permeabilities(values, self.equations.sample.materials):
+            return drop * flow.permeability / flow.permeability_at(own)
+        return drop
 
     def in_si(self, parameters: Parameters) -> dict[str, Array]:
         """The `diffusivity` in m²/s and the `rate_constant` in 1/s at these parameters."""

@@ -21,12 +21,11 @@ from bt_jax.core.model import Model
 from bt_jax.core.parameters import POSITIVE, Limits, Parameters, limits_of, require_x64
 from bt_jax.core.solution import (
     Solution,
-    Status,
-    raise_on_failure,
 )
 from bt_jax.runtime.compiling import is_outermost, is_traced
 from bt_jax.runtime.threads import width_for
 from bt_jax.solvers.equations import TIGHTEST, require_tolerance
+from bt_jax.solvers.steady import SteadyState
 from bt_jax.transport.elements import ColumnMixture
 from bt_jax.transport.refinement import LOOSEST_STEP, Setting, refined
 
@@ -36,6 +35,7 @@ ROOMS = tuple(2**k for k in range(5, 14))
 """The most elements of each compiled program. Padding costs as much time as elements do."""
 
 _FEWEST = 8
+_STEADY_TOLERANCE, _STEADY_SOLVER = 1e-5, 100  # and how much tighter each grid's own solve is
 _IN_TIME = 0.3  # times the tolerance: what a step may err by on the first grid
 _SHOCK_PECLET = 10  # of an element that resolves a shock
 _SHOCK_ERROR = 2.5  # one that is not resolved leaves about this error, over the count of elements
@@ -62,6 +62,7 @@ class ReactiveColumn(Model):
     equations: ColumnMixture
     feed: Feed
     tolerance: Array
+    steady: SteadyState | None
 
     def __init__(
         self,
@@ -91,6 +92,7 @@ class ReactiveColumn(Model):
         mechanism, values = Mechanism.of(chemistry, {"activity": 1.0, **parameters}, LIMITS, "")
         zones = math.lcm(*map(np.size, values.values()))
         sizes.ZONES.require(zones)
+        self.steady = None
         self.parameters, self.feed = values, mechanism.feed(feed or Feed.step())
         self.tolerance, metres = jax.device_put([np.float64(tolerance), np.float64(length)])
         kinds = end == "closed", concentration == "resident"
@@ -102,6 +104,14 @@ class ReactiveColumn(Model):
     @property
     def length(self) -> Array:
         return self.equations.length
+
+    @property
+    def end(self) -> str:
+        return "closed" if self.equations.closed else "open"
+
+    @property
+    def concentration(self) -> str:
+        return "resident" if self.equations.resident else "flux"
 
     @property
     def limits(self) -> Mapping[str, Limits]:
@@ -122,11 +132,13 @@ class ReactiveColumn(Model):
     @property
     def identity(self) -> Mapping[str, str]:
         return {
-            "model": f"{'closed' if self.equations.closed else 'open'} column with species",
+            "model": f"{self.end} column with species",
             "length": f"{self.length:.12g}",
-            "concentration": "resident" if self.equations.resident else "flux",
+            "concentration": self.concentration,
             "chemistry": self.equations.mechanism.digest,
-            "feed": self.feed.identity,
+            "feed": self.feed.identity
+            if self.steady is None
+            else ("steady, from saturation" if self.steady.saturated else "steady"),
         }
 
     def scales(self, parameters: Parameters) -> Array:
@@ -143,9 +155,20 @@ class ReactiveColumn(Model):
     def with_feed(self, feed: Feed) -> Self:
         return self.replaced(feed=self.equations.mechanism.feed(feed))
 
-    def with_length(self, length: float) -> Self:
-        """This column, read elsewhere."""
-        return self.replaced(equations=replace(self.equations, length=jnp.asarray(length, float)))
+    def at_steady_state(self, saturated: bool = False) -> Self:
+        """Without fronts in time, a tighter tolerance costs little."""
+        tolerance = np.minimum(self.tolerance, _STEADY_TOLERANCE)
+        solver = SteadyState(*jax.device_put((tolerance / _STEADY_SOLVER, np.bool_(saturated))))
+        feed = self.equations.mechanism.full_feed()
+        model = self.replaced(feed=feed, steady=solver, tolerance=jax.device_put(tolerance))
+        return model.alternatives({})[0]
+
+    @property
+    def has_one_steady_state(self) -> bool:
+        return all(law.linear for law in self.equations.reactions)
+
+    def inlet(self, values: Parameters) -> Array:
+        return self.equations.mechanism.of_mobile("feed", values)
 
     def alternatives(self, parameters: Parameters) -> Sequence[Self]:
         """With room for ever more elements, from what the Péclet number suggests."""
@@ -156,14 +179,11 @@ class ReactiveColumn(Model):
 
     def solve(self, parameters: Parameters, times: ArrayLike, *, throw: bool = True) -> Solution:
         if is_outermost((self, parameters, times)):
-            solution = self._with_room(parameters, times)[1]
-            if throw:
-                raise_on_failure(solution.status, parameters)
-            return solution
+            return self.first_success(parameters, times, throw)[1]
         model = self
         if not is_traced((self, times)):  # give it twice the room that the stated values need
             with jax.core.eval_context():
-                own = self._with_room({}, times)[0].equations
+                own = self.first_success({}, times, False)[0].equations
                 model = self._with(min(2 * own.room, ROOMS[-1]), int(own.elements))
         return Model.solve(model, parameters, times, throw=throw)
 
@@ -171,7 +191,7 @@ class ReactiveColumn(Model):
         equations, feed = self.equations.scaled(parameters, self.feed)
         first = self._first_grid(parameters, jnp, self.length, self.tolerance)
         effort = first * jnp.minimum(_IN_TIME * self.tolerance, LOOSEST_STEP)
-        setting = lax.stop_gradient(Setting(equations, self.tolerance, effort))
+        setting = lax.stop_gradient(Setting(equations, self.tolerance, effort, self.steady))
         solution = refined((parameters, feed, times), setting)
         return equations.reported(solution, feed)
 
@@ -179,18 +199,13 @@ class ReactiveColumn(Model):
         elements = jax.device_put(np.int64(first))
         return self.replaced(equations=replace(self.equations, room=room, elements=elements))
 
-    def _with_room(self, parameters: Parameters, times: ArrayLike) -> tuple[Self, Solution]:
-        for model in self.alternatives(parameters):
-            solution = Model.solve(model, parameters, times, throw=False)
-            if int(solution.status) != Status.GRID_TOO_COARSE:
-                break
-        return model, solution
-
     def _first_grid(self, values: Parameters, xp: Any, length: Any, tolerance: Any) -> Any:
         """Half as many elements as may do. A front spreads as √Pe, or an isotherm sharpens it."""
         peclet = values["velocity"] * length / values["dispersion"]
         likely = 0.2 * xp.sqrt(peclet) * tolerance**-0.2
-        if self.equations.mechanism.equilibria:
+        if self.steady is not None:
+            likely = _FEWEST + 0 * likely
+        elif self.equations.mechanism.equilibria:
             likely = xp.maximum(
                 likely, xp.minimum(peclet / _SHOCK_PECLET, _SHOCK_ERROR / tolerance)
             )

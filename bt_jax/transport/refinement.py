@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import LEAST_ERROR, SMALLEST_CURVE, Solution, Status, distance
+from bt_jax.solvers.steady import SteadyState
 from bt_jax.solvers.stepping.solver import TimeSteps
 from bt_jax.transport.elements import ColumnMixture
 
@@ -28,6 +29,7 @@ class Setting(NamedTuple):
     equations: ColumnMixture
     tolerance: Array
     effort: Array
+    steady: SteadyState | None
 
 
 class _Refinement(NamedTuple):
@@ -37,11 +39,11 @@ class _Refinement(NamedTuple):
 
 def _on_grid(inputs: Inputs, setting: Setting, elements: Array, like: Array) -> Solution:
     """With steps that shrink with the elements, for curves of about the size of those `like` it."""
-    first, tolerance, effort = setting
+    first, tolerance, effort, steady = setting
     allowed = jnp.minimum(effort / elements, LOOSEST_STEP)
     expected = jnp.maximum(jnp.sqrt(jnp.mean(jnp.nan_to_num(like, nan=1) ** 2, -1)), SMALLEST_CURVE)
     steps = TimeSteps(tolerance, _STEPS + _STEPS_AN_ELEMENT * first.room, allowed, expected)
-    return steps.solve(replace(first, elements=elements), *inputs)
+    return (steady or steps).solve(replace(first, elements=elements), *inputs)
 
 
 @eqx.filter_custom_jvp
@@ -50,7 +52,7 @@ def refined(inputs: Inputs, setting: Setting) -> Solution:
 
     Even a shock converges to first order, so that change bounds the finer grid's error.
     """
-    equations, tolerance, _ = setting
+    equations, tolerance, *_ = setting
 
     def doubled(last: _Refinement) -> _Refinement:
         found = _on_grid(inputs, setting, last.elements, last.solution.curve)

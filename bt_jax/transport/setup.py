@@ -10,6 +10,7 @@ from bt_jax.chemistry.rates import Rate, fingerprint
 from bt_jax.core.errors import unknown
 from bt_jax.core.parameters import Parameters
 from bt_jax.flow import Flow
+from bt_jax.flow.solve import permeability_digest
 from bt_jax.solvers.equations import Equations, Solver
 from bt_jax.solvers.projection.solver import Projection
 from bt_jax.solvers.stepping.solver import TimeSteps
@@ -27,6 +28,7 @@ class Setup:
         reaction: Or "species".
         linear: Whether the projection applies.
         film, sorbing: As for `Mesh.of`.
+        varying: Whether a permeability is a parameter.
     """
 
     flow: Flow
@@ -38,7 +40,8 @@ class Setup:
     max_steps: int
     linear: bool
     film: bool
-    sorbing: bool = False
+    sorbing: bool
+    varying: bool
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -50,7 +53,7 @@ class Setup:
             onset = ALWAYS_LIMITED
         else:
             onset = linear_onset(self.flow) if self.method == "auto" else NEVER_LIMITED
-        return Sample.of(self.flow, mesh, onset)
+        return Sample.of(self.flow, mesh, onset, self.varying)
 
     def solvers(
         self, equations: Equations, parameters: Parameters, tolerance: Array
@@ -68,6 +71,8 @@ class Setup:
         # To fewer digits than solves on two devices share.
         squares = ", ".join(f"{np.mean(faces**2):.3f}" for faces in flow.velocities)
         found = {"medium": medium.digest, "flow": f"mean square velocities {squares}"}
+        if flow.permeabilities:
+            found["permeabilities"] = permeability_digest(flow.permeabilities)
         if flow.sides is None:
             rounded = (faces.round(6).astype(np.float32) + 0 for faces in flow.velocities)
             digest = hashlib.sha256(b"".join(faces.tobytes() for faces in rounded))

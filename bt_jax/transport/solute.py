@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from bt_jax.chemistry.description import Programme
+from bt_jax.chemistry.mechanism import may_be_field
 from bt_jax.chemistry.rates import RATES, Rate, RateLaw
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
@@ -57,7 +58,13 @@ class Solute(AffineEquations):
 
     @eqx.filter_jit
     def limiting(self, parameters: Parameters) -> Array:
-        return self.sample.limiting(parameters["velocity"], self.in_si(parameters)["diffusivity"])
+        return self.sample.limiting(parameters, self.in_si(parameters)["diffusivity"])
+
+    def scaled(self, parameters: Parameters, shapes: Feed) -> tuple[Self, Feed]:
+        return replace(self, sample=self.sample.flowing(parameters)), shapes
+
+    def bulk(self, c: Array) -> Array:
+        return self.sample.mesh.mixing_cup(c[0])[None]
 
     def weights(self, parameters: Parameters) -> Array:
         si, passage, sample = self.in_si(parameters), self.passage(parameters), self.sample
@@ -92,13 +99,17 @@ def _in_si(p: Parameters, length: Any) -> dict[str, Array]:
 
 def limits(materials: Sequence[str] = ()) -> dict[str, Limits]:
     """The physical parameters with these porous materials, and the values that each may take."""
-    found = dict.fromkeys(("velocity", "Pe", "diffusivity"), POSITIVE)
-    found |= dict.fromkeys(("Da", "rate_constant", "surface_rate_constant"), Limits())
-    for material in ("washcoat", *materials):
-        found |= dict.fromkeys((f"{material}_diffusivity", f"{material}_capacity"), POSITIVE)
-        if material != "washcoat":
-            found[f"{material}_rate_constant"] = Limits()
-    return found | dict.fromkeys(("activity", "inhibition"), Limits())
+    found = scan_limits(materials) | dict.fromkeys(("Pe", "diffusivity"), POSITIVE)
+    own = [f"{material}_rate_constant" for material in materials if material != "washcoat"]
+    rates = "Da", "rate_constant", "surface_rate_constant", *own, "inhibition"
+    return found | dict.fromkeys(rates, Limits())
+
+
+def scan_limits(materials: Sequence[str] = ()) -> dict[str, Limits]:
+    """The same for those that a scan has with any chemistry."""
+    kinds = "diffusivity", "capacity", "permeability"
+    own = [f"{material}_{kind}" for material in ("washcoat", *materials) for kind in kinds]
+    return dict.fromkeys(("velocity", *own), POSITIVE) | {"activity": Limits()}
 
 
 def posed(
@@ -122,7 +133,7 @@ def posed(
         _require_one(names, [*stated, *optional])
     fields = [name for name, x in values.items() if np.ndim(x)]
     formulas.require_apart(
-        [name for name in formulas.limits if name in known and name != "activity"],
+        [name for name in formulas.limits if name in known and not may_be_field(name)],
         fields,
         "a field",
     )

@@ -1,8 +1,7 @@
 """Several species in a scan: from a chemistry and named parameters to equations on a mesh."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -15,14 +14,14 @@ from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.chemistry.mechanism import SURFACE, Mechanism
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
-from bt_jax.core.parameters import POSITIVE, Limits, Parameters
+from bt_jax.core.parameters import Parameters
 from bt_jax.medium import Medium, Phase
 from bt_jax.runtime.compiling import jit
 from bt_jax.solvers.equations import Operator
 from bt_jax.transport.mesh import Coefficients
 from bt_jax.transport.mixture import Mixture
 from bt_jax.transport.sample import Sample
-from bt_jax.transport.solute import material_defaults
+from bt_jax.transport.solute import material_defaults, scan_limits
 from bt_jax.transport.walls import FILM
 
 _DILUTE = 0.01  # of its scale: where a species' rate constant is read, below most inhibition
@@ -57,7 +56,7 @@ class PoreMixture(Mixture):
     @eqx.filter_jit
     def limiting(self, parameters: Parameters) -> Array:
         slowest = self.mechanism.of_mobile("diffusivity", parameters).min()
-        return self.sample.limiting(parameters["velocity"], slowest)
+        return self.sample.limiting(parameters, slowest)
 
     def operator(self, parameters: Parameters) -> Operator:
         sample, mesh = self.sample, self.sample.mesh
@@ -73,6 +72,15 @@ class PoreMixture(Mixture):
         if sorbent is not None:
             operator = replace(operator, sorbent=mesh.by_phase(sorbent), probed=mesh.probed)
         return self.activated(operator, parameters)
+
+    def scaled(self, parameters: Parameters, shapes: Feed) -> tuple[Self, Feed]:
+        equations, feed = super().scaled(parameters, shapes)
+        return replace(equations, sample=self.sample.flowing(parameters)), feed
+
+    def bulk(self, c: Array) -> Array:
+        """Coverages would follow the fluid, in a way that only another solve could tell."""
+        fixed = any(name.isidentifier() for name in self.mechanism.names[len(self.outputs) :])
+        return jax.vmap(self.sample.mesh.mixing_cup)(c) * (np.nan if fixed else 1)
 
     def amounts(self, states: Array, scales: Array) -> dict[str, Array]:
         """Each named species' (..., nodes) values in mol/m³, from states in units of `scales`."""
@@ -113,12 +121,6 @@ def _first_order(mixture: PoreMixture, values: Parameters, feed: Feed) -> tuple[
     return mechanism.of_mobile("diffusivity", values), values["activity"] * constants.T @ rate
 
 
-def limits(materials: Sequence[str] = ()) -> dict[str, Limits]:
-    """The parameters that a scan with species reads itself, and the values that each may take."""
-    own = [f"{m}_{name}" for m in ("washcoat", *materials) for name in ("diffusivity", "capacity")]
-    return dict.fromkeys(("velocity", *own), POSITIVE) | {"activity": Limits()}
-
-
 def posed(
     chemistry: Chemistry, stated: Parameters, medium: Medium
 ) -> tuple[Mechanism, dict[str, Any]]:
@@ -127,7 +129,7 @@ def posed(
         if chemistry.species[name].diffusivity is None:
             raise InputError(f"Give {name} a `diffusivity` in m²/s, or say where it is `fixed_in`.")
     stated = material_defaults(stated, medium) | dict(stated)
-    mechanism, values = Mechanism.of(chemistry, stated, limits(medium.materials), "washcoat")
+    mechanism, values = Mechanism.of(chemistry, stated, scan_limits(medium.materials), "washcoat")
     known = *medium.materials, "pore", SURFACE
     for place in places(mechanism):
         if place == "washcoat" and place not in known:

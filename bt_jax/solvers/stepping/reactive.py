@@ -69,6 +69,7 @@ class ReactiveSystem(System):
     typical: Array
     watchful: Array
     shape: tuple[int, ...] = eqx.field(static=True)
+    least_order: Array | None = None
 
     @classmethod
     def of(
@@ -150,6 +151,16 @@ class ReactiveSystem(System):
         return worst, jnp.sqrt(sharpness / jnp.where(reacted == 0, 1, reacted))
 
     @property
+    def linear(self) -> bool:
+        return self.now.sorption is None and all(law.linear for law in self.now.kinetics.reactions)
+
+    def with_least_order(self, order: Array) -> Self:
+        return replace(self, least_order=order)
+
+    def care_for(self, accuracy: float) -> Array:
+        return _ALGEBRA * self.tolerance / accuracy
+
+    @property
     def linear_outlet(self) -> bool:
         return self.now.sorption is None and self.programmed is None
 
@@ -174,10 +185,11 @@ class ReactiveSystem(System):
         volume = self._by_species(now.operator.volume)
         return jnp.sqrt((self._dots(volume, relative**2) / (volume.sum(axis=1) + NOTHING)).max())
 
+    def largest(self, before: Array, after: Array, change: Array) -> Array:
+        return self._relative(before, after, change, _LOCAL_FLOOR).max()
+
     def local_error(self, before: Array, after: Array, error: Array) -> Array:
-        return (
-            self.watchful * self._relative(before, after, error, _LOCAL_FLOOR).max() / _LOCAL_ERROR
-        )
+        return self.watchful * self.largest(before, after, error) / _LOCAL_ERROR
 
     def overshoot(self, lowest: Array, highest: Array, error: Array) -> Array:
         extremes = (self._by_species(x) / self.typical for x in (lowest, highest, error))
@@ -198,7 +210,7 @@ class ReactiveSystem(System):
             inertia *= own
         slope_tolerance = 5 * self.tolerance * jnp.minimum(floor.min(), 0.02)
         precision = Precision(scale, inertia, _ALGEBRA * self.tolerance / care, slope_tolerance)
-        local += kinetics.jacobian(c, operator.reactivity)
+        local += kinetics.jacobian(c, operator.reactivity, self.least_order)
         solver = transport.solver(c, self._fed(feed), local, precision)
         return solver if sorption is None else _InTotals(solver.cycles, solver, storage)
 

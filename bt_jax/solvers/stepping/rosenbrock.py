@@ -102,6 +102,19 @@ class System(eqx.Module):
         """The value of the curve, or of each curve."""
 
     @property
+    def linear(self) -> bool:
+        """Whether `change` is linear in `y`, but for any limiter."""
+        return False
+
+    def with_least_order(self, order: Array) -> Self:
+        """With solvers that take no rate to be of a lower order in a reactant than this."""
+        return self
+
+    def care_for(self, accuracy: float) -> Array:
+        """The `care` at which solves have this relative accuracy."""
+        return jnp.ones(())
+
+    @property
     def linear_outlet(self) -> bool:
         """Whether `outlet` is linear in `y`, and ignores the feed."""
         return True
@@ -122,6 +135,10 @@ class System(eqx.Module):
         before, after, estimate = map(self.visible, (before, after, estimate))
         relative = estimate / (jnp.maximum(abs(before), abs(after)) + floor)
         return jnp.sqrt(relative @ relative / len(relative))
+
+    def largest(self, before: Array, after: Array, change: Array) -> Array:
+        """The largest `change` of any one unknown, relative to its size in either state."""
+        return abs(change).max() / jnp.maximum(abs(before), abs(after)).max()
 
     def local_error(self, before: Array, after: Array, error: Array) -> Array:
         """Above 1 if some one unknown errs too much in a step, whatever the RMS."""

@@ -15,6 +15,7 @@ from jax import Array, lax
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE, Status
 from bt_jax.solvers.stepping import tape
+from bt_jax.solvers.stepping.continuation import steady_state
 from bt_jax.solvers.stepping.rosenbrock import STAGES, Step, System, differentiable, interpolation
 
 _ATTEMPTS = 25
@@ -22,6 +23,7 @@ _STEPS_A_KNOT = 4
 _RUNGS = 8  # step lengths for each factor of two
 _LIKELY = 0.003  # of the mean feed. A third of this would cost a step, and a restart costs all
 _SLACK = 4.0  # a curve this much smaller than expected still meets its tolerance
+_STEADY = 0.01  # of a step's error, for the state that a washout starts from
 _FOREVER = 1e18  # seconds
 
 
@@ -85,8 +87,8 @@ def march(
     """
     start, status = clean, jnp.array(int(Status.OK))
     if feed.steady_before:
-        steady, _ = march(system, clean, feed.held(feed.initial), jnp.full(1, _FOREVER), max_steps)
-        start, status = steady.y, steady.status
+        accuracy = lax.stop_gradient(_STEADY * system.tolerance)
+        start, status, _ = steady_state((system, clean, feed.initial), jnp.array(False), accuracy)
     instants = jnp.zeros(0) if instants is None else instants
     expected = _expected(feed, times) if expected is None else expected
     outlet = system.outlet(start, feed.initial)
