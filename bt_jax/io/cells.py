@@ -46,9 +46,8 @@ class Row(NamedTuple):
     def is_record(self) -> bool:
         return not self.comment and len([*filter(is_value, self.cells)]) > 1
 
-    def error(self, complaint: str, column: int | None = None) -> InputError:
-        text = self.text if column is None else self.cell(column)
-        return InputError(f"line {self.line}: {text!r} {complaint}")
+    def error(self, why: str, i: int | None = None) -> InputError:
+        return InputError(f"line {self.line}: {self.text if i is None else self.cell(i)!r} {why}")
 
 
 def read_rows(path: Path, encoding: Any, delimiter: Any, sheet: Any) -> tuple[list[Row], str]:
@@ -124,8 +123,8 @@ def numbers(rows: list[Row], percent: dict[int, bool], decimal: Any, commas: boo
     cells = [(row, i, row.cell(i)) for i in percent for row in rows]
     fits = [[mark for mark in _NUMBERS if re.fullmatch(_NUMBERS[mark], c[2])] for c in cells]
     votes = [marks[0] for marks in fits if len(marks) == 1] or ["."] * commas
-    mark = decimal or max(_NUMBERS, key=votes.count)
-    other, found = ".,".replace(mark, ""), np.full(len(cells), np.nan)
+    mark, other = (",", ".") if (decimal or max(_NUMBERS, key=votes.count)) == "," else (".", ",")
+    found = np.full(len(cells), np.nan)
     plain = str.maketrans(f"{mark}dD", ".ee", f"{other}{_GAPS}%")
     for k, ((row, i, text), marks) in enumerate(zip(cells, fits, strict=True)):
         if marks[1:] and not decimal and (other in text or (mark in text and not votes)):

@@ -6,6 +6,7 @@ from collections import namedtuple
 
 from bt_jax.core.units import parse_unit
 
+SIGNALS = ("", "mol/L", "g/L", "mol/g", "mol", "V", "S/m", "Pa")  # what detectors report in
 WORD = r"(?i)(?<![^\W_])(?:%s)(?![^\W_])"  # an underscore parts words too
 TIME = re.compile(WORD % r"\w*(?:time|zeit)\w*|temps|tiempo|elapsed|pore.?vol\w*|pvs?|(?-i:^t)")
 TIME_OF_DAY = re.compile(r"(?i)day.?frac|of.(the.)?day|midnight|clock")
@@ -32,7 +33,7 @@ _BRACKETS = re.compile(r"[(\[{<]\s*([^)\]}>]*[^\s)\]}>])\s*[)\]}>]")
 _BREAK = re.compile(r"^|[\s_/,.:=-]+|(?<=[a-z]{3})(?=[A-Z])|(?=[%‰°])|(?<=^t)(?=min|sec|hr)")
 _FACTOR = re.compile(r"[x×*·/] ?1(?:0+|e-?\d+)\b.*|\b1(?:0+ ?[x×*^]|000+ |e-?\d).*", re.I)
 _FILLER = r"\d|stamp|rel|elapsed|exp|obs|meas|run|out|effluent|c[\d_o ]|cin"  # in a unit's place
-_AFTER_NAME = re.compile(rf"(?i)(?:/|, | in |time_|^t_|(?=vol|\bbv\b))\s*(?!{_FILLER})(\S.*)")
+_TAIL = re.compile(rf"(?i)(?:/|, |\bin |time_|(?-i:^t_)|(?=vol|\bbv\b))\s*(?!{_FILLER})(\S.*)")
 _LOOSE = re.compile(r"[sShHdyKCMV%‰]|(?!(?i:time|conc\w*|in|as|ba|sr|c[/_]c.*|.*[a-z]0.*)$).{2,}")
 
 # A unit as the file spells it; and pint's unit, or "pore-volumes", if it is of a kind sought.
@@ -55,11 +56,11 @@ def unit_in(heading: str, kinds: tuple[str, ...]) -> Stated:
     """The unit in "t (h)", "t/h", "t_h" or "Hours run"; else what stands where one would."""
     if factor := _FACTOR.search(heading):
         return Stated(factor[0].strip(" )]"))
-    bracketed, rest = _BRACKETS.findall(heading), _BRACKETS.sub("", heading).strip()
+    bracketed, rest = _BRACKETS.findall(heading), _BRACKETS.sub("", heading).strip()[-200:]
     loose = [rest[found.end() :] for found in _BREAK.finditer(rest) if rest not in [*"CySHMK"]]
     loose += re.findall(r"(?<![^\s_])(?:[^\W\d_]{3,}|%)(?![^\s_]| \d)", rest)
     found = (placed(text, kinds) for text in [*bracketed, *filter(_LOOSE.fullmatch, loose)])
-    unplaced = Stated([*bracketed, *_AFTER_NAME.findall(rest), ""][0])
+    unplaced = Stated([*bracketed, *_TAIL.findall(rest), ""][0])
     return next((stated for stated in found if stated.unit), unplaced)
 
 

@@ -8,6 +8,7 @@ from bt_jax.io import headings as says
 from bt_jax.io.cells import Row, is_number, is_value
 from bt_jax.io.headings import Stated
 
+_KINDS = (*says.SIGNALS, "s", "L", "A", "K", "m/s")  # of the units that mark a row of units
 _is_word = re.compile(r"(?i)(?!(#.*[!?]|#?n\W?[ad]\W?|nan|null|none)$|.*\d:\d\d|=)\W*[^\W\d]").match
 _is_name = re.compile(rf"{says.TIME.pattern}|\w ?[(\[]").search  # and so no unit
 
@@ -21,8 +22,7 @@ class Layout:
             raise InputError("no row holds two numbers, without units. Is a `delimiter` needed?")
         counts = Counter(i for r in records for i, cell in enumerate(r.cells) if is_value(cell))
         filled = sorted(i for i, count in counts.items() if count >= min(2, len(records)))
-        pure = (row for row in records if not any(_is_word(row.cell(i)) for i in filled))
-        self.first = next(pure, records[0])
+        self.first = min(records, key=lambda row: any(_is_word(row.cell(i)) for i in filled))
         self.width = Counter(len(row.cells) for row in records).most_common(1)[0][0]
         names, units = self._header([row for row in rows if row.line < self.first.line], filled)
         self.header = names + units
@@ -53,7 +53,7 @@ class Layout:
         if names and len({names[0].cell(i) for i in filled}) < len(filled):  # alike, but for above
             names = [row for row in heads if row.line == names[0].line - 1] + names
         last = [r for r in above[-1:] if r.cells[1:] and not any(map(is_value, r.cells))]
-        last = [r for r in last if any(says.placed(c, ("s", "", "g/L", "M")).unit for c in r.cells)]
+        last = [r for r in last if any(says.placed(c, _KINDS).unit for c in r.cells)]  # as "min,"
         below = {row.line: row for row in last + heads if names and row.line > names[-1].line}
         return names, [below[line] for line in sorted(below)]
 
@@ -93,8 +93,8 @@ class Layout:
             hits = [i + (i in self.axes and isinstance(key, str)) for i in self.named(key)]
             return self.only(hits, repr(key), "concentration_column")
         free = {i: name for i, name in self.names.items() if i not in taken + self.axes}
-        last = list(free)[-1:] if len(self.names) == 2 else []
         free = {i: name for i, name in free.items() if not says.CONDITION.search(name)}
+        last = list(free)[-1:] if len(self.names) == 2 else []
         own = {
             i for i, n in free.items() if not says.INLET.search(n) and not says.DERIVED.search(n)
         }
@@ -107,8 +107,8 @@ class Layout:
         """The one among `hits` against which `column` was recorded."""
         if own := [i for i in self.axes if i < column][-1:]:
             hits, what = [i for i in own if i in hits], f"the axis of column {column + 1}"
-        elif len(self.names) == 2:
-            hits = hits or list(self.names)
+        elif len(self.names) == 2 and not hits:
+            hits = [i for i, n in self.names.items() if n == "T" or not says.CONDITION.search(n)]
         return self.only([i for i in hits if i != column], what, "time_column")
 
     def unit(self, i: int, kinds: tuple[str, ...], role: re.Pattern, key: str | None) -> Stated:

@@ -12,9 +12,9 @@ from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.units import parse_unit, registry
 from bt_jax.io import headings as says
 from bt_jax.io.cells import numbers
-from bt_jax.io.headings import Stated
+from bt_jax.io.headings import SIGNALS, Stated
 from bt_jax.io.layout import Layout
-from bt_jax.io.tables import SIGNALS, MeasuredCurve, Reader
+from bt_jax.io.tables import MeasuredCurve, Reader
 
 _MOLAR = "mol/m³"
 _KINDS = ("conversion", "outlet")

@@ -18,7 +18,6 @@ from bt_jax.io.files import count_lines, reading
 from bt_jax.io.headings import Stated
 from bt_jax.io.layout import Layout
 
-SIGNALS = ("", "mol/L", "g/L", "mol/g", "mol", "V", "S/m", "Pa")  # what detectors report in
 _SET_FEED = "Set `feed_concentration`, in the file's unit (1 keeps the values)."
 _SET_ZERO = 'Set `time_zero` to when the feed started: a time, "first", a note row\'s text, or 0.'
 
@@ -43,7 +42,7 @@ def read_curve(path: str | Path, **options: Any) -> MeasuredCurve:
     with (reader := Reader(**options)).opened(path) as table:
         clocks = table.clocks(reader.time_column)
         c = table.signal(reader.concentration_column, clocks)
-        stated = table.unit(c, SIGNALS, headings.CONCENTRATION, reader.value_unit)
+        stated = table.unit(c, headings.SIGNALS, headings.CONCENTRATION, reader.value_unit)
         curve = reader.series(table, table.axis(c, clocks), c, stated)
         return reader.shares(curve, table.names[c], stated)
 
@@ -139,8 +138,8 @@ class Reader:
         named = share or not name or headings.CONCENTRATION.search(name)
         if isinstance(feed, str) and stated.unit is None:
             raise InputError("`feed_concentration` has a unit, so set `value_unit`.")
-        feed = converted("The feed", feed, stated.unit) if isinstance(feed, str) else feed
         if feed is not None:
+            feed = converted("The feed", feed, stated.unit) if isinstance(feed, str) else feed
             if not 0 < feed < np.inf:
                 raise InputError(f"`feed_concentration` must be positive, not {feed}.")
             return curve.scaled(curve.values / feed, f"Values are divided by {feed:g}")

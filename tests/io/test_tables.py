@@ -43,6 +43,7 @@ SAME = {
     "stated grouping": (with_times(0, 90, "1,500"), {"decimal": "."}),
     "titles": ("Run 3, column 2\nLength,30\nRadii,2,3\n\n" + CLEAN + ",,\nmean,0.54\n", {}),
     "notes": ("# t c\n0 −0.01\n2nd pump on\n#50 0.2\n90 5D-1\n99 NaN\n1500 112.5%", {}),
+    "x and y": (CLEAN.replace("time,c", "x,y"), {}),
     "swapped": ("conc,t\n-0.01,0\n0.5,90\n1.125,1500", {}),
     "names with spaces": (
         "n  run time  UV 254\n1 0 -0.01\n2 90 .5\n3 1500 1.125",
@@ -150,6 +151,9 @@ def test_every_spelling_gives_the_clean_result(read, text, options):
         (with_times(0.5, 0.52, 0.57), {"time_unit": "d"}, "Set `time_zero`"),
         ("time,c_in,NO\n0,1,0\n1,1,1", {}, "Set `concentration_column`"),
         ("time,c_feed,T_out\n0,1,0\n1,1,1", {}, "Set `concentration_column`"),
+        ("time,pH\n0,1\n1,2", {}, "Set `concentration_column`"),
+        ("index,time,c\n1,0 h,0\n2,1 h,1", {}, "Set `time_column`"),
+        ('"Time\n(min)","Conc\n(mg/L)"\n0,0\n1,1', {}, "Set `feed_concentration`"),
         ("time,NO,NO2\n0,1,0\n1,1,1", {}, "Set `concentration_column`"),
         (PAIRS, {"concentration_column": 4} | FEED, "need a `flow_rate`"),
         (PAIRS, {"time_column": 1, "concentration_column": 4}, "the axis of column 4"),
