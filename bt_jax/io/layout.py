@@ -72,8 +72,8 @@ class Layout:
         if isinstance(key, int):
             return [key - 1] if key - 1 in self.names else []
         spelt = [*self.headings.items(), *((i, r.cell(i)) for i in self.names for r in self.header)]
-        hits = {i for i, text in spelt if text == key}
-        hits = hits or {i for i, text in spelt if text.lower().split() == key.lower().split()}
+        loosely = re.compile(rf"(?i){re.escape(key.strip())}\s*([(\[].*)?").fullmatch
+        hits = {i for i, h in spelt if h == key} or {i for i, h in spelt if loosely(h)}
         if not hits and self.header:
             raise unknown("column", key, filter(None, self.names.values()))
         return sorted(hits)

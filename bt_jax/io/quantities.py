@@ -56,13 +56,15 @@ def read_curves(path: str | Path, names: Sequence[str], **options: Any) -> dict[
     given, total = options.pop("columns", None), options.pop("total_concentration", None)
     with (reader := Reader(**options)).opened(path) as table:
         clocks = table.clocks(reader.time_column)
-        free = [i for i, name in table.names.items() if not _CONVERSION.search(name)]
+        free = [i for i, n in table.names.items() if "X" in names or not _CONVERSION.search(n)]
         found = _species(table, reader, names, given, [i for i in free if i not in clocks])
         curves = {}
         for name, c in found.items():
             stated = table.unit(c, SIGNALS, says.CONCENTRATION, reader.value_unit)
             curve = reader.series(table, table.axis(c, clocks), c, stated)
             curves[name] = _molar(reader, curve, table.names[c], stated, total)
+        if unread := [table.label(i) for i in table.names if i not in [*found.values(), *clocks]]:
+            next(iter(curves.values())).notes.append(f"Not read: {'; '.join(unread)}.")
         return curves
 
 
@@ -142,7 +144,8 @@ def _molar(reader: Reader, curve: MeasuredCurve, name: str, stated: Stated, tota
         )
     if not stated.unit and (says.SHARE.search(name) and "/" in name):
         raise InputError(f"{name!r} is a share of the feed. Species are read in mol/m³.")
-    if _is_bare(stated) and (stated.text or _FRACTION.search(name)):
+    fraction = _FRACTION.search(name) and stated.text in ("", "mol", "mole")
+    if fraction or stated.text in ("-", "–", "1"):
         stated = says.placed("mol/mol", SIGNALS)
     if stated.unit and stated.unit.dimensionless and str(stated.unit) != "count":
         if total is None or not 0 < total < np.inf:
@@ -171,13 +174,15 @@ def _conversion(curve: MeasuredCurve, stated: Stated) -> MeasuredCurve:
 
 def _mentioned(heading: str, names: Sequence[str]) -> list[str]:
     """The species in a heading, in their own case or else in any that leaves no doubt."""
-    text = re.sub(r"_(?=\d)", "", unicodedata.normalize("NFKC", heading))  # CO₂ and CO_2
+    text = unicodedata.normalize("NFKC", heading)
+    text = re.sub(r"_(?=\d)", "", text)  # CO₂ and CO_2 are CO2
     condition = says.CONDITION.search(text)
     if condition and condition[0] not in names:
         return []
     units = r"[(\[]([^)\]]*)[)\]]|[^\W_]*(?:mol|g)[/_ ]\w+"
     text = re.sub(units, lambda found: f" {found[1]} " * (found[1] in names), text)
     text = re.sub(r"^[cCX][_ ](?=(?!out|in)\S)|^[cxyX](?=[A-Z])|(?<=[A-Z\d])out", " ", text)
+    text += " " + " ".join(re.findall(r"\b([A-Z][a-z])\d\+", text))  # Ca2+ is Ca
     forms = {name: _word(re.sub(r"_(?=\d)", "", name)) for name in names}
     exact = [name for name in names if re.search(forms[name].removeprefix("(?i)"), text)]
     loose = [name for name in names if re.search(forms[name], text) and name != "C"]
@@ -210,8 +215,9 @@ def _species(
         found = dict(zip(names, plain, strict=False))
     if not found:
         table.only([], f"that of {' or '.join(names)}", "columns")
-    for name, i in found.items():  # the brackets of c(CO) hold no unit
-        table.names[i] = re.sub(rf"[(\[]{re.escape(name)}[)\]]", f" {name} ", table.names[i])
+    for name, i in found.items():  # neither c(CO) nor cB holds a unit
+        symbol = rf"[(\[]{re.escape(name)}[)\]]|(?<=^[cxyX]){re.escape(name)}"
+        table.names[i] = re.sub(symbol, f"_{name}", table.names[i]).lstrip("_")
     return {name: found[name] for name in names if name in found}
 
 

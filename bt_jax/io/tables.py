@@ -81,7 +81,7 @@ class Reader:
     def series(self, table: Layout, t: int, c: int, unit: Stated) -> MeasuredCurve:
         """Column `c`, in its own unit, against the seconds since the feed started."""
         stated, zero = table.unit(t, ("s", "L"), headings.TIME, self.time_unit), self.time_zero
-        data = table.points(t, c, gaps=isinstance(zero, str))  # the start may lack its value
+        data = table.points(t, c, marked := isinstance(zero, str))  # the start may lack its value
         plain = bool(cells.is_number(data[0].cell(t))) and not self.time_format
         percent = {c: str(unit.unit) == "percent"} | ({t: False} if plain else {})
         values, *counts = cells.numbers(data, percent, self.decimal, table.delimiter == ",")
@@ -91,7 +91,7 @@ class Reader:
         first = times.min()  # A run seldom starts late, least of all within a day's hours.
         late = first > (3 if size >= 3600 and first < DAY else 20) * np.ptp(times)
         if first and (late or not plain or headings.TIME_OF_DAY.search(table.headings[t])):
-            if zero is None or (zero == 0 and not plain and first > 1000 * DAY):
+            if zero is None or not (plain or marked or (zero == 0 and first < 1000 * DAY)):
                 raise data[order[0]].error(f"looks like a reading of a clock. {_SET_ZERO}", t)
             if zero and plain and not stated.text:
                 raise data[0].error('could count seconds, or days. Set `time_unit`, as to "d".', t)

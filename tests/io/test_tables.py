@@ -169,6 +169,7 @@ def test_every_spelling_gives_the_clean_result(read, text, options):
         ("t c T\n0 0 20\n1 21\n2 1 20", {"time_column": 1}, "line 3: '1 21' has 2 cells"),
         (with_times("0:00", "1:30", "25:00"), {}, "h:min or min:s"),
         (with_times("9:00:00", "9:01:30", "9:25:00"), {}, "Set `time_zero`"),
+        (with_times("9:00:00", "9:01:30", "9:25:00"), {"time_zero": 9}, "Set `time_zero`"),
         (with_times("12:59:00", "1:00:30", "1:24:00"), {"time_zero": "first"}, "is earlier"),
         (with_times(50000, 50090, 51500), {}, "Set `time_zero`"),
         (with_times(*(f"0{i}/02/2024 9:00" for i in (1, 2, 3))), {}, "`time_format`"),

@@ -26,7 +26,7 @@ def saved(tmp_path):
         ("c(CO₂),c(CO)\nmin,µM,µM", 1e-3),
         ("CO_2 ppm,CO_ppm", 4e-5),
         ("CO2 (vol%),CO [%]", 0.4),
-        ("yCO2,y_CO", 40),
+        ("yCO2,CO mole fraction", 40),
     ],
 )
 def test_species_are_found_by_name_and_keep_their_own_gaps(saved, head, factor):
@@ -46,6 +46,7 @@ def test_species_are_found_by_name_and_keep_their_own_gaps(saved, head, factor):
         ("No,Co,CO", ["CO", "Co", "NO"], {}, {"CO": 4, "Co": 3}),
         ("C_A,C_C,T (K)", ["A", "C", "K"], {}, {"A": 2, "C": 3}),
         ("m28,CO,NO", GASES, {"columns": {"CO": "m28", "CO2": 3}}, {"CO": 2, "CO2": 3, "NO": 4}),
+        ("cX,cB,Ca2+", ["X", "B", "Ca"], {}, {"X": 2, "B": 3, "Ca": 4}),
         ("signal", ["CO"], {}, {"CO": 2}),
     ],
 )
@@ -53,6 +54,12 @@ def test_each_species_gets_its_own_column(saved, head, names, options, columns):
     row = ",2,3,4"[: 2 * len(head.split(","))]
     curves = read_curves(saved(f"t,{head}\n0{row}\n1{row}"), names, **options)
     assert {name: curve.values[0] for name, curve in curves.items()} == columns
+
+
+def test_each_species_has_its_own_axis(saved):
+    curves = read_curves(saved("CO,,NO,\nmin,mM,min,M\n0,1,0,2\n1,1,3,2"), GASES)
+    assert [curve.times[1] for curve in curves.values()] == [60, 180]
+    assert [curve.values[1] for curve in curves.values()] == pytest.approx([1, 2000])
 
 
 def test_species_share_a_start(saved):
@@ -116,7 +123,7 @@ def test_a_steady_table_that_does_not_tell_is_asked_about(saved):
 
 
 def test_a_ramp_is_converted(saved):
-    ramp = read_series(saved("t/h,T_in (°C),T_out\n0,20,1\n1,120,2"), "T_in (°C)", "K")
+    ramp = read_series(saved("t/h,T_in (°C),T_out\n0,20,1\n1,120,2"), "T_in", "K")
     np.testing.assert_allclose([ramp.times, ramp.values], [[0, 3600], [293.15, 393.15]])
 
 
