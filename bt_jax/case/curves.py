@@ -1,13 +1,13 @@
 """The tables of a case file that describe a column and a feed."""
 
-import logging
 from pathlib import Path
 from typing import Literal, Self
 
+from pydantic import Field
 from pydantic import model_validator as validator
 
 from bt_jax.case.reading import ReaderKeys
-from bt_jax.case.table import Duration, Length, Table
+from bt_jax.case.table import Duration, Length, Table, tell_notes
 from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed
 
@@ -17,17 +17,24 @@ class ColumnTable(Table):
 
     Attributes:
         length: Where the curve is read.
-        model: One region, or a mobile and an immobile one.
-        concentration: That of the effluent, or that at a probe.
+        model: One region, or for one solute a mobile and an immobile one.
+        concentration: That of the effluent, that at a probe, or for one solute the amount in both
+            regions.
+        end: The column goes on for ever, or ends at `length` with Danckwerts conditions.
+        tolerance: The curve's relative error: 1e-6 for one solute, and 1e-3 with species, where it
+            covers the grid too.
     """
 
     length: Length
-    model: Literal["equilibrium", "two-region"]
-    concentration: Literal["flux", "resident"] = "flux"
+    model: Literal["equilibrium", "two-region"] = "equilibrium"
+    concentration: Literal["flux", "resident", "total"] = "flux"
+    end: Literal["open", "closed"] = "open"
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
 
 
 class FeedTable(ReaderKeys):
-    """One of these feeds, or without any a step from 0 to 1 at time 0.
+    """One of these feeds, or without any a step from 0 to 1 at time 0. Each species' `feed`
+    multiplies it.
 
     Attributes:
         pulse: The feed is 1 for this many seconds, whatever unit a measured file has.
@@ -51,8 +58,7 @@ class FeedTable(ReaderKeys):
         """The feed, with a table's path taken from `folder`."""
         if self.table:
             inlet = self.read(folder / self.table)
-            for note in inlet.notes[1:]:  # the first only names the columns
-                logging.getLogger("bt_jax").warning("%s: %s", self.table, note)
+            tell_notes(self.table, inlet.notes)
             return Feed.table(inlet.times, inlet.values)
         if self.pulse:
             return Feed.pulse(self.pulse)

@@ -1,12 +1,33 @@
 """How much memory a job needs, and the refusal of one that cannot fit."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
+from bt_jax.chemistry.description import Chemistry
+from bt_jax.chemistry.mechanism import SURFACE
 from bt_jax.core.errors import InputError
 from bt_jax.runtime import machine
 from bt_jax.solvers.projection.growth import capacity_for
 
-Job = Literal["reading", "flow", "curve", "nonlinear curve"]
+
+class SpeciesCurve(NamedTuple):
+    """The job of one curve with so many species. An isotherm with exchange is an immobile one."""
+
+    mobile: int
+    immobile: int
+    on_walls: bool
+
+    @classmethod
+    def of(cls, chemistry: Chemistry) -> Self:
+        homes = [each.fixed_in for each in chemistry.species.values() if each.fixed_in]
+        lagging = sum(each.exchange is not None for each in chemistry.isotherms)
+        places = [each.where for each in (*chemistry.reactions, *chemistry.isotherms)]
+        return cls(len(chemistry.mobile), len(homes) + lagging, SURFACE in places + homes)
+
+    def __str__(self) -> str:
+        return f"curve with {self.mobile + self.immobile} species"
+
+
+Job = Literal["reading", "flow", "curve", "nonlinear curve"] | SpeciesCurve
 
 # Bytes at the peak: to start, and for each voxel, cell and rung. See docs/commands.md.
 _BYTES = {
@@ -15,15 +36,23 @@ _BYTES = {
     "curve": (0.6e9, 20, 900, 400),
     "nonlinear curve": (0.5e9, 20, 1500, 600),
 }
+_BLOCK_ENTRY = 32  # bytes for each pair of species at a node: Jacobians and their inverses
 
 
-def curve_job(reaction: str) -> Job:
+def curve_job(reaction: str | None) -> Job:
     """The job of one curve with this rate."""
     return "curve" if reaction == "linear" else "nonlinear curve"
 
 
 def needed_memory(job: Job, voxels: int, cells: float = 0, rungs: int = 0) -> float:
     """The peak bytes of a job on `voxels`, of which `cells` are open, with `rungs` at walls."""
+    if isinstance(job, SpeciesCurve):
+        start, per_voxel, per_cell, per_rung = _BYTES["nonlinear curve"]
+        count, nodes = job.mobile + job.immobile, float(cells) + rungs
+        # An immobile species has no neighbours, and costs about what a rung does.
+        each = job.mobile * (per_cell * float(cells) + per_rung * rungs)
+        local = (job.immobile * per_rung + _BLOCK_ENTRY * (count**2 - 1)) * nodes
+        return start + per_voxel * count * voxels + each + local
     start, per_voxel, per_cell, per_rung = _BYTES[job]
     basis = 4 * capacity_for(max(1, int(cells))) if job == "curve" else 0
     return (

@@ -1,7 +1,7 @@
 """A case file brought to life: its medium, flow and model, each built when first asked for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,18 +9,21 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from bt_jax.case.memory import curve_job, require_memory
-from bt_jax.case.schema import CaseFile
+from bt_jax.case.memory import Job, SpeciesCurve, curve_job, require_memory
+from bt_jax.case.parameters import ProgrammeTable, is_field
+from bt_jax.case.posing import fitted_fields, load_field, rehearse
+from bt_jax.case.schema import CaseFile, TransportTable
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Model
 from bt_jax.core.parameters import require_x64
 from bt_jax.flow import Flow
-from bt_jax.inverse import CORRECTIONS
+from bt_jax.inverse import is_correction
 from bt_jax.io.files import reading
 from bt_jax.io.flows import cached_flow
 from bt_jax.medium import Medium
 from bt_jax.medium.resolution import finer_scans
 from bt_jax.transport import ColumnModel, PoreModel
+from bt_jax.transport.reactive_column import ReactiveColumn
 from bt_jax.transport.walls import count_rungs
 
 T = TypeVar("T")
@@ -53,6 +56,16 @@ class Case:
     cache: Path | None = None
     refinement: int = 1
     smoothed: bool = False
+    _origin: "Case | None" = field(default=None, init=False, repr=False)
+
+    def with_values(self, /, **numbers: float | str) -> "Case":
+        """This case with other or more parameter values, on the same medium and flow.
+
+        A number may be a text with its unit. It may replace a field or a programme, but no formula.
+        """
+        changed = replace(self, tables=self.tables.with_values(numbers))
+        object.__setattr__(changed, "_origin", self)
+        return changed
 
     def stages(self, *, check: bool = True) -> Iterator[tuple[str, Medium]]:
         """The medium as read, and after each step that prepares it."""
@@ -63,6 +76,8 @@ class Case:
     @cached_property
     def medium(self) -> Medium:
         """The prepared medium."""
+        if self._origin:
+            return self._origin.medium
         medium = self.need(self.tables.medium, "a [medium] table").prepared(self.path.parent)
         if self.refinement == 1:
             return medium
@@ -78,6 +93,8 @@ class Case:
     def flow(self) -> Flow:
         """Stokes flow through the medium."""
         require_x64()
+        if self._origin:
+            return self._origin.flow
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
             return _flow(self.medium, self.tables.flow.sides, self.cache)
 
@@ -108,17 +125,26 @@ class Case:
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The stated values. One that has only a range takes the middle of it."""
-        middles = {name: sum(ends) / 2 for name, ends in self.tables.ranges.items()}
-        flow = self.tables.flow.model_dump(include={"velocity"}, exclude_none=True)
-        if flow.keys() & self.tables.parameters.keys():
-            raise InputError(f"{self.path} states velocity twice. Keep the one in [flow].")
-        return _physical(middles | flow | self.tables.parameters)
+        """The stated numbers, in SI units. One that has only a range takes the middle of it."""
+        return {name: x for name, x in self._stated.items() if isinstance(x, float)}
+
+    @property
+    def derived(self) -> dict[str, float]:
+        """The numbers that formulas give at the stated `parameters`."""
+        return self.tables.names.derived(self.parameters)
+
+    @property
+    def curve_job(self) -> Job:
+        """One curve on the scan, as the estimate of its memory takes it."""
+        tables = self.tables
+        if not tables.species:
+            return curve_job(tables.transport.reaction if tables.transport else "linear")
+        return SpeciesCurve.of(tables.chemistry(None))
 
     @property
     def unstated(self) -> list[str]:
         """The parameters that have a range but no value."""
-        stated = [*self.tables.parameters, *self.tables.flow.stated("velocity")]
+        stated = self.tables.names.stated
         return [name for name in _physical(self.tables.ranges) if name not in stated]
 
     @property
@@ -143,23 +169,50 @@ class Case:
     def _column_model(self) -> Model | None:
         if not self.tables.column:
             return None
-        feed = self.tables.feed.build(self.path.parent)
-        return ColumnModel(parameters=self.parameters, feed=feed, **self.tables.column.model_dump())
+        options = self._shared_options() | self.tables.column.model_dump(exclude_none=True)
+        if not self.tables.species:
+            return ColumnModel(**options)
+        del options["model"]
+        return ReactiveColumn(**options)
 
     def _pore_model(self) -> Model:
         options = self._pore_options()
         table = self.need(self.tables.medium, "a [medium] table")
-        table.require_room(self.path.parent, curve_job(options["reaction"]))
+        table.require_room(self.path.parent, self.curve_job)
+        options["parameters"] = fitted_fields(options["parameters"], self.medium, self.refinement)
         _require_room_for_curves(self.medium, options)
+        rehearse(self.medium, options)
         return PoreModel(self.flow, **options)
 
     def _pore_options(self) -> dict[str, Any]:
         self.need(self.tables.medium, "a [medium] or a [column] table")
-        transport = self.need(self.tables.transport, 'a [transport] table with reaction = "linear"')
-        self.need(self.parameters.get("velocity"), "the superficial `velocity` in [flow]")
-        feed = self.tables.feed.build(self.path.parent)
-        settings = transport.model_dump() | ({"walls": "smooth"} if self.smoothed else {})
-        return {"parameters": self.parameters, "feed": feed, **settings}
+        transport = self.need(
+            self.tables.transport or (TransportTable() if self.tables.species else None),
+            'a [transport] table with reaction = "linear", or [species]',
+        )
+        self.need(self._stated.get("velocity"), "the superficial `velocity` in [flow]")
+        settings = transport.model_dump(exclude_none=True)
+        return self._shared_options() | settings | ({"walls": "smooth"} if self.smoothed else {})
+
+    def _shared_options(self) -> dict[str, Any]:
+        """What every model takes, with the files that it names read."""
+        tables, folder, parameters = self.tables, self.path.parent, self._stated
+        tables.names.require_all()
+        for name, value in parameters.items():
+            if is_field(value):
+                parameters[name] = load_field(name, folder / value, scan=not tables.column)
+            elif isinstance(value, ProgrammeTable):
+                parameters[name] = value.build(folder, name, tables.units.get(name))
+        chemistry = {"chemistry": tables.chemistry(folder)} if tables.species else {}
+        return {"parameters": parameters, "feed": tables.feed.build(folder), **chemistry}
+
+    @property
+    def _stated(self) -> dict[str, Any]:
+        """Each of the model's parameters as the file has it, or the middle of its range."""
+        middles = {name: sum(ends) / 2 for name, ends in self.tables.ranges.items()}
+        if self.tables.flow.velocity and "velocity" in self.tables.parameters:
+            raise InputError(f"{self.path} states velocity twice. Keep the one in [flow].")
+        return _physical(middles | dict(self.tables.names.stated))
 
 
 def _flow(medium: Medium, sides: str, cache: Path | None) -> Flow:
@@ -169,8 +222,13 @@ def _flow(medium: Medium, sides: str, cache: Path | None) -> Flow:
 
 def _require_room_for_curves(medium: Medium, options: dict[str, Any]) -> None:
     cells = medium.reachable(options["inlet"]).sum()
-    rungs = count_rungs(medium, options["walls"], options["parameters"])
-    require_memory(curve_job(options["reaction"]), medium.phases.size, cells, rungs, counted=True)
+    chemistry = options.get("chemistry")
+    job = SpeciesCurve.of(chemistry) if chemistry else curve_job(options["reaction"])
+    filmed = isinstance(job, SpeciesCurve) and job.on_walls  # as for the one solute's parameter
+    rungs = count_rungs(
+        medium, options["walls"], ["surface_rate_constant"] if filmed else options["parameters"]
+    )
+    require_memory(job, medium.phases.size, cells, rungs, counted=True)
 
 
 def _model_of(medium: Medium, sides: str, cache: Path | None, **options: Any) -> Model:
@@ -180,4 +238,4 @@ def _model_of(medium: Medium, sides: str, cache: Path | None, **options: Any) ->
 
 def _physical(by_name: dict[str, T]) -> dict[str, T]:
     """Without the instrument's corrections, which only `fit` knows."""
-    return {name: value for name, value in by_name.items() if name not in CORRECTIONS}
+    return {name: value for name, value in by_name.items() if not is_correction(name)}

@@ -1,17 +1,36 @@
 """Reading TOML tables into checked objects, with errors that name the key."""
 
+import logging
+import sys
 import tomllib
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.units import converted
+from bt_jax.core.units import converted, is_quantity
 
 
 def in_unit(unit: str) -> BeforeValidator:
     """Lets a number in `unit` be a text with a unit of its own."""
     return BeforeValidator(lambda x: converted("It", x, unit) if isinstance(x, str) else x)
+
+
+def number_or_formula(given: Any, unit: str | None = None) -> float | str:
+    """A number in `unit`, or else the text of a formula."""
+    if isinstance(given, str) and not is_quantity(given):
+        return given
+    number = converted("It", given, unit) if isinstance(given, str) else given
+    if type(number) not in (int, float) or not abs(number) <= sys.float_info.max:
+        raise InputError(f"This takes a finite number or a formula, not {given!r}.")
+    return float(number)
+
+
+def tell_notes(file: str, notes: Sequence[str]) -> None:
+    """Log what the reader of a file noted. Its first note only names the columns."""
+    for note in notes[1:]:
+        logging.getLogger("bt_jax").warning("%s: %s", file, note)
 
 
 Length = Annotated[float, Field(gt=0), in_unit("m")]

@@ -8,7 +8,7 @@ import typer
 
 from bt_jax.cli.outputs import require_writable
 from bt_jax.core.errors import InputError
-from bt_jax.core.units import unit_of
+from bt_jax.core.units import RATIO, converted_by_name, is_number, is_quantity, unit_of
 
 if TYPE_CHECKING:
     from bt_jax.case import Case
@@ -21,7 +21,11 @@ Refine = Annotated[
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="A parameter's value. May be repeated."),
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A parameter's value, with or without a unit. May be repeated.",
+    ),
 ]
 
 
@@ -49,21 +53,32 @@ def open_case(path: Path) -> "Case":
     return load_case(path, cache=cache_folder("flows"))
 
 
-def parse_settings(settings: list[str] | None) -> dict[str, float]:
-    """The values that --set gives."""
-    values = {}
+def split_settings(settings: list[str] | None) -> dict[str, float | str]:
+    """The values that --set gives: numbers, or texts that state a unit."""
+    values: dict[str, float | str] = {}
     for setting in settings or []:
-        name, _, number = setting.partition("=")
-        try:
-            values[name.strip()] = float(number)
-        except ValueError:
-            raise InputError(f"--set takes NAME=NUMBER, such as Da=0.3, not {setting!r}.") from None
+        name, _, text = map(str.strip, setting.partition("="))
+        if not (is_number(text) or is_quantity(text)):
+            raise InputError(
+                f"--set takes NAME=NUMBER, such as Da=0.3 or temperature=250degC, not {setting!r}."
+            )
+        values[name] = float(text) if is_number(text) else text
     return values
 
 
-def describe(values: Mapping[str, Any], units: bool = False) -> str:
-    """Parameters as one line; with `units`, those of the pore model."""
+def parse_settings(settings: list[str] | None) -> dict[str, float]:
+    """The same in SI units, for a command without a case."""
+    stated = split_settings(settings)
+    return {n: converted_by_name(n, x) if isinstance(x, str) else x for n, x in stated.items()}
+
+
+def describe(values: Mapping[str, Any], units: Mapping[str, str] | bool = False) -> str:
+    """Parameters as one line, with a case's `units`; if that is True, with those of their names."""
+    if isinstance(units, bool):
+        # Only a case knows whether CO_diffusivity is a material's.
+        sure = (n for n in values if unit_of(n) != RATIO or n == "washcoat_diffusivity")
+        units = {name: unit_of(name) for name in sure if units}
     return ", ".join(
-        f"{name} = {float(value):.4g} {unit_of(name) * units}".strip()
+        f"{name} = {float(value):.4g} {units.get(name, '')}".strip()
         for name, value in values.items()
     )

@@ -7,6 +7,7 @@ from typing import Any
 from bt_jax.core.errors import InputError
 
 RATIO = "× the pores'"
+CONCENTRATION = "mol/m³"
 
 _UNITS = {  # by the end of a name, the longer ones first
     "velocity": "m/s",
@@ -20,9 +21,9 @@ _UNITS = {  # by the end of a name, the longer ones first
     "viscosity": "Pa s",
     "temperature": "K",
 }
-_QUANTITY = re.compile(
-    r"\s*([-+]?(?>\d+\.?\d*|\.\d+)(?>[eE][-+]?\d+)?+)\s*((?:1/|[^\W\d]|[°%(]).*)"
-)
+_NAMED = ("J/mol", "J/mol/K", "J", "Pa", "1/Pa", "Pa s")  # SI units that base units would disguise
+_NUMBER = re.compile(r"\s*([-+]?(?>\d+\.?\d*|\.\d+)(?>[eE][-+]?\d+)?+)\s*")
+_QUANTITY = re.compile(rf"{_NUMBER.pattern}((?:1/|[^\W\d]|[°%(]).*)")
 # Numbers are only small powers of a name or a bracket, so a unit cannot ask for endless arithmetic.
 _POWER = re.compile(r"(?<=[^\W\d]|\))(?:\^|\*\*)?(-?\d(?:\.\d{1,3})?)(?![\d.^]|\*\*)")
 _REST = re.compile(r"(?:1 ?/)?(?:[^\W\d]|[°%/()·⁻ ]|\*(?!\*))+")
@@ -30,8 +31,13 @@ _LONGEST_UNIT = 48
 
 
 def unit_of(name: str) -> str:
-    """The unit of a plain number for this parameter; empty if it has none."""
+    """The unit that a parameter's name suggests, if any. Only its case knows for certain."""
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), "")
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` is a number alone."""
+    return bool(_NUMBER.fullmatch(text))
 
 
 def is_quantity(text: str) -> bool:
@@ -49,12 +55,14 @@ def parse_unit(text: str) -> Any:
         return None
 
 
-def quantity(name: str, text: str) -> Any:
-    """pint's quantity for a number with its unit."""
+def quantity(name: str, text: str, example: str | None = None) -> Any:
+    """pint's quantity for a number with its unit. Errors give `example` as such a unit."""
     if not (found := _QUANTITY.fullmatch(text)):
-        raise InputError(f'{name} must be a number, or one with a unit such as "2 um": {text!r}.')
+        such = f'"2 {example or "um"}"'
+        raise InputError(f"{name} must be a number, or one with a unit such as {such}: {text!r}.")
     if (unit := parse_unit(found[2].strip())) is None:
-        raise InputError(f"{name} = {text!r} has an unknown unit, {found[2].strip()!r}.")
+        wanted = f" It takes one such as {example}." if example else ""
+        raise InputError(f"{name} = {text!r} has an unknown unit, {found[2].strip()!r}.{wanted}")
     return registry().Quantity(float(found[1]), unit)
 
 
@@ -62,12 +70,32 @@ def converted(name: str, text: str, unit: str | None = None) -> float:
     """A number with its unit, such as "0.2 cm^2/s", in `unit`; without one, in SI base units."""
     import pint
 
-    given = quantity(name, text)
+    given = quantity(name, text, unit)
     try:
         return float(given.to_base_units().m if unit is None else given.m_as(unit))
     except (pint.PintError, OverflowError):
         wanted = f"a unit such as {unit}" if unit else "no unit"
         raise InputError(f"{name} = {text!r} has the wrong unit: it takes {wanted}.") from None
+
+
+def converted_by_name(name: str, text: str) -> float:
+    """As `converted`, into the unit that a parameter's name suggests where no case is at hand."""
+    if unit_of(name) == RATIO or name in ("Pe", "Da"):
+        raise InputError(f"{name} takes a plain number here, not {text!r}.")
+    return converted(name, text, unit_of(name) or None)
+
+
+def si_unit(name: str, text: str) -> str:
+    """The SI unit of the same dimension as a number with its unit."""
+    return spelled(registry().get_base_units(quantity(name, text).units)[1])
+
+
+def spelled(unit: Any) -> str:
+    """One of pint's products of SI base units, as people write it."""
+    if unit.dimensionless:
+        return ""
+    named = (text for text in _NAMED if parse_unit(text).dimensionality == unit.dimensionality)
+    return next(named, None) or f"{unit:~P}"
 
 
 @functools.cache

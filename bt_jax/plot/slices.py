@@ -1,12 +1,13 @@
 """Slices through the medium and the fields in it. Where the flow is in view, it runs rightward."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bt_jax.flow import Flow
@@ -21,6 +22,8 @@ _COLOURS = {
 }
 _MATERIAL_COLOURS = ("#3f9b6d", "#c4513d", "#3b6fb6", "#8a6a3b")
 _PANEL = 3.1  # inches
+_FAINT = 0.05  # of the highest value: where half of a field stays below, its scale is logarithmic
+_DECADES = 4  # of that scale; solves resolve no more
 
 
 def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
@@ -55,23 +58,50 @@ def plot_flow(flow: Flow) -> Figure:
     return figure
 
 
-def plot_front(medium: Medium, times: Sequence[float], fields: np.ndarray) -> Figure:
-    """The concentration in one slice along the flow, at each of `times`."""
-    columns = min(3, len(times))
-    rows = -(-len(times) // columns)
-    normal = _planes(medium)[0]
+def plot_front(
+    medium: Medium, times: Sequence[float], fields: np.ndarray | Mapping[str, np.ndarray]
+) -> Figure:
+    """A model's `fields` in one slice along the flow, at each of `times`; a row for each species."""
+    if isinstance(fields, Mapping):
+        labelled = {f"{name} (mol/m³)": np.asarray(own) for name, own in fields.items()}
+        columns, width = len(times), 0.75 * _PANEL
+    else:
+        labelled = {"concentration / feed": np.asarray(fields)}
+        columns, width = min(3, len(times)), _PANEL
+    rows, normal = -(-len(times) // columns), _planes(medium)[0]
     aspect = medium.shape[3 - normal - medium.axis] / medium.shape[medium.axis]
-    size = (_PANEL * columns + 1, (_PANEL * min(max(aspect, 0.4), 1.2) + 0.3) * rows)
-    figure, grid = panels(rows, columns, size, squeeze=False, sharex=True, sharey=True)
-    top = max(1.0, np.nanmax(fields))
-    for axes, time, field in zip(grid.flat, times, fields, strict=False):
-        axes.set_facecolor(_COLOURS["inert"])
-        shown = _show(axes, medium, field, normal, cmap="magma", vmin=0, vmax=top)
+    height = rows * len(labelled) * (width * min(max(aspect, 0.55), 1.2) + 0.1) + 1
+    figure, grid = panels(
+        rows * len(labelled),
+        columns,
+        (width * columns + 1.5, height),
+        squeeze=False,
+        sharex=True,
+        sharey=True,
+    )
+    blocks = grid.reshape(len(labelled), -1)
+    for block, (label, frames) in zip(blocks, labelled.items(), strict=True):
+        norm = _norm(frames.take(medium.shape[normal] // 2, axis=normal + 1))
+        for axes, field in zip(block, frames, strict=False):
+            axes.set_facecolor(_COLOURS["inert"])
+            visible = np.maximum(field, norm.vmin)  # a logarithm would hide 0 like a solid
+            shown = _show(axes, medium, visible, normal, cmap="GnBu", norm=norm)
+            _outline_materials(axes, medium, normal, shown.get_extent())
+            axes.label_outer()
+        below = "min" if isinstance(norm, LogNorm) else "neither"
+        figure.colorbar(
+            shown, ax=block[: len(times)], label=label, extend=below, pad=0.01, aspect=12 * rows
+        )
+    for axes, time in zip(blocks[0], times, strict=False):
         axes.set_title(f"t = {time:.3g} s", fontsize="medium")
-        axes.label_outer()
-    for axes in grid.flat[len(times) :]:
+    for axes in blocks[0, len(times) :]:
         axes.remove()
-    figure.colorbar(shown, ax=figure.axes, label="concentration / feed (grey: inert)")
+    colours = _colours(medium)
+    handles = [
+        Patch(facecolor=colours["inert"], label="inert or sealed"),
+        *(Line2D([], [], color=colours[name], label=name) for name in medium.materials),
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -100,9 +130,37 @@ def _planes(medium: Medium) -> list[int]:
     return sides[:1] if medium.shape[sides[0]] == 1 else [*sides, medium.axis]
 
 
+def _norm(frames: np.ndarray) -> Normalize:
+    """The colour scale for a field's slices in time."""
+    peaks = np.fmax.reduce(frames)
+    reached = peaks[peaks > 0]
+    top = reached.max() if reached.size else 1.0
+    if reached.size and np.median(reached) < _FAINT * top:
+        return LogNorm(top / 10**_DECADES, top)
+    return Normalize(0, top)
+
+
+def _outline_materials(axes: Any, medium: Medium, normal: int, extent: Any) -> None:
+    # Each voxel is split, so that the lines keep close to its edges.
+    plane = _middle(medium, medium.phases, normal).repeat(2, axis=0).repeat(2, axis=1)
+    for phase, name in enumerate(medium.materials, Phase.WASHCOAT):
+        if 0 < (inside := plane == phase).sum() < plane.size:
+            style = {"colors": _colours(medium)[name], "linewidths": 0.9}
+            axes.contour(inside, [0.5], origin="lower", extent=extent, **style)
+
+
+def _in_view(medium: Medium, normal: int) -> list[int]:
+    """The axes that run across and up in a slice."""
+    return sorted((k for k in range(3) if k != normal), key=lambda k: k != medium.axis)
+
+
+def _middle(medium: Medium, volume: np.ndarray, normal: int) -> np.ndarray:
+    across, up = _in_view(medium, normal)
+    return volume.transpose(normal, up, across)[medium.shape[normal] // 2]
+
+
 def _show(axes: Any, medium: Medium, volume: np.ndarray, normal: int, **style: Any) -> Any:
-    across, up = sorted((k for k in range(3) if k != normal), key=lambda k: k != medium.axis)
-    plane = volume.transpose(normal, up, across)[medium.shape[normal] // 2]
+    (across, up), plane = _in_view(medium, normal), _middle(medium, volume, normal)
     unit, metres = next(
         (u, m)
         for u, m in (("m", 1), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-9))

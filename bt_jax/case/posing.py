@@ -1,0 +1,60 @@
+"""What a case's parameters need from its medium, done before the flow is solved."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bt_jax.chemistry.mechanism import Mechanism
+from bt_jax.core.errors import InputError
+from bt_jax.core.parameters import limits_of
+from bt_jax.io.files import reading
+from bt_jax.medium import Medium
+from bt_jax.runtime.compiling import jit
+from bt_jax.transport import solute, species
+
+_scales = jit(Mechanism.scales)
+
+
+def load_field(name: str, path: Path, *, scan: bool) -> np.ndarray:
+    """A value for each voxel of a `scan`, or each zone of a column. The file is only mapped."""
+    with reading(path, f"field of {name}"):
+        values = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    if values.dtype.kind not in "biuf" or values.ndim not in ((2, 3) if scan else (1,)):
+        each = "voxel" if scan else "of equal zones along the column"
+        raise InputError(
+            f"{name} needs a real number for each {each}, but {path} holds {values.dtype} of "
+            f"shape {values.shape}."
+        )
+    return np.atleast_3d(values) if scan else values
+
+
+def fitted_fields(parameters: Mapping[str, Any], medium: Medium, refinement: int) -> dict[str, Any]:
+    """The parameters, with their fields split as the voxels of `medium` were by `refinement`."""
+    block = [refinement if count > 1 else 1 for count in medium.shape]
+    prepared = tuple((np.array(medium.shape) // block).tolist())
+    fields = {name: x for name, x in parameters.items() if isinstance(x, np.ndarray)}
+    for name, values in fields.items():
+        if values.shape != prepared:
+            raise InputError(
+                f"The field {name} has shape {values.shape}. It needs {prepared}, that of the "
+                "medium after all steps in [medium], buffers included, and before any --refine."
+            )
+    return {**parameters, **{name: np.kron(x, np.ones(block)) for name, x in fields.items()}}
+
+
+def rehearse(medium: Medium, options: Mapping[str, Any]) -> None:
+    """Refuse the parameters and the chemistry that a `PoreModel` with these options would."""
+    if chemistry := options.get("chemistry"):
+        mechanism, values = species.posed(chemistry, options["parameters"], medium)
+        formulas, known = mechanism.formulas, species.limits(medium.materials)
+    else:
+        _, formulas, values = solute.posed(options["reaction"], options["parameters"], medium)
+        known = solute.limits(medium.materials)
+    found = formulas(values)
+    for name, limits in (limits_of(values, known) | formulas.limits).items():
+        found[name] = limits.require(name, found[name])
+    if chemistry:
+        scales = _scales(mechanism, found, mechanism.feed(options["feed"]), medium.voxel_size)
+        mechanism.require_sound(found, np.asarray(scales))
