@@ -13,6 +13,7 @@ from typing import Literal, get_args, get_origin
 import typer
 
 import bt_jax
+from bt_jax.case.curves import FeedTable
 from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.schema import CaseFile
 from bt_jax.case.table import Table
@@ -60,9 +61,10 @@ def keys(schema, names, meanings):
 def case_tables(parent=CaseFile, prefix=""):
     for name, field in parent.model_fields.items():
         kinds = [x for x in leaves(field.annotation) if inspect.isclass(x) and issubclass(x, Table)]
-        if not kinds or (prefix and name in CaseFile.model_fields):
+        if not kinds or (prefix and kinds[0] is FeedTable):
             continue
-        schema, title = kinds[0], f"[{prefix}{name}]"
+        named = ".NAME" * (get_origin(field.annotation) is dict)
+        schema, title = kinds[0], f"[{prefix}{name}{named}]"
         meanings = {}
         for base in schema.__mro__[: schema.__mro__.index(Table)]:
             meanings |= read_docstring(base)[1]

@@ -1,12 +1,15 @@
 """How much memory a job needs, and the refusal of one that cannot fit."""
 
+from collections.abc import Container
 from typing import Literal, NamedTuple, Self
 
 from bt_jax.chemistry.description import Chemistry
 from bt_jax.chemistry.mechanism import SURFACE
 from bt_jax.core.errors import InputError
+from bt_jax.medium import Medium
 from bt_jax.runtime import machine
 from bt_jax.solvers.projection.growth import capacity_for
+from bt_jax.transport.walls import count_rungs
 
 
 class SpeciesCurve(NamedTuple):
@@ -42,6 +45,13 @@ _BLOCK_ENTRY = 32  # bytes for each pair of species at a node: Jacobians and the
 def curve_job(reaction: str | None) -> Job:
     """The job of one curve with this rate."""
     return "curve" if reaction == "linear" else "nonlinear curve"
+
+
+def rungs_of(job: Job, medium: Medium, walls: str, parameters: Container[str]) -> int:
+    """How many unknowns the walls add. Species on inert walls count as one solute's rate there."""
+    if isinstance(job, SpeciesCurve):
+        parameters = ["surface_rate_constant"] if job.on_walls else []
+    return count_rungs(medium, walls, parameters)
 
 
 def needed_memory(job: Job, voxels: int, cells: float = 0, rungs: int = 0) -> float:

@@ -46,11 +46,14 @@ class ProgrammeTable(ReaderKeys):
         return self
 
     def build(self, folder: Path, name: str, unit: str | None) -> Programme:
-        """The programme of `name`. A file's values are turned into `unit`, or SI base units."""
+        """The programme of `name`. A file's values are turned into `unit`, where that is known."""
         if not self.table:
             return Programme(self.times, self.values)
         column = name if self.column is None else self.column
-        course = read_series(folder / self.table, column, unit, **self.options())
+        if unit is None and self.value_unit:
+            unit = si_unit("value_unit", f"1 {self.value_unit}")
+        wanted = unit if unit and unit != RATIO else ""
+        course = read_series(folder / self.table, column, wanted, **self.options())
         tell_notes(self.table, course.notes)
         return Programme(course.times, course.values)
 

@@ -1,4 +1,4 @@
-"""What a case's parameters need from its medium, done before the flow is solved."""
+"""Fitting a case's options to its medium, and refusing misfits before the flow is solved."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bt_jax.case.memory import SpeciesCurve, curve_job, require_memory, rungs_of
 from bt_jax.chemistry.mechanism import Mechanism
 from bt_jax.core.errors import InputError
 from bt_jax.core.parameters import limits_of
@@ -30,7 +31,19 @@ def load_field(name: str, path: Path, *, scan: bool) -> np.ndarray:
     return np.atleast_3d(values) if scan else values
 
 
-def fitted_fields(parameters: Mapping[str, Any], medium: Medium, refinement: int) -> dict[str, Any]:
+def posed_on(medium: Medium, options: Mapping[str, Any], refinement: int = 1) -> dict[str, Any]:
+    """The options of a `PoreModel` for a medium split by `refinement`, if that can be solved."""
+    chemistry = options.get("chemistry")
+    job = SpeciesCurve.of(chemistry) if chemistry else curve_job(options["reaction"])
+    cells = medium.reachable(options["inlet"]).sum()
+    rungs = rungs_of(job, medium, options["walls"], options["parameters"])
+    require_memory(job, medium.phases.size, cells, rungs, counted=True)
+    posed = {**options, "parameters": _on_voxels(options["parameters"], medium, refinement)}
+    _rehearse(medium, posed)
+    return posed
+
+
+def _on_voxels(parameters: Mapping[str, Any], medium: Medium, refinement: int) -> dict[str, Any]:
     """The parameters, with their fields split as the voxels of `medium` were by `refinement`."""
     block = [refinement if count > 1 else 1 for count in medium.shape]
     prepared = tuple((np.array(medium.shape) // block).tolist())
@@ -44,7 +57,7 @@ def fitted_fields(parameters: Mapping[str, Any], medium: Medium, refinement: int
     return {**parameters, **{name: np.kron(x, np.ones(block)) for name, x in fields.items()}}
 
 
-def rehearse(medium: Medium, options: Mapping[str, Any]) -> None:
+def _rehearse(medium: Medium, options: Mapping[str, Any]) -> None:
     """Refuse the parameters and the chemistry that a `PoreModel` with these options would."""
     if chemistry := options.get("chemistry"):
         mechanism, values = species.posed(chemistry, options["parameters"], medium)

@@ -12,7 +12,7 @@ import numpy as np
 from bt_jax.case.flow import FlowTable
 from bt_jax.case.memory import Job, SpeciesCurve, curve_job, require_memory
 from bt_jax.case.parameters import ProgrammeTable, is_field
-from bt_jax.case.posing import fitted_fields, load_field, rehearse
+from bt_jax.case.posing import load_field, posed_on
 from bt_jax.case.schema import CaseFile, TransportTable
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Model
@@ -25,7 +25,6 @@ from bt_jax.medium import Medium
 from bt_jax.medium.resolution import finer_scans
 from bt_jax.transport import ColumnModel, PoreModel
 from bt_jax.transport.reactive_column import ReactiveColumn
-from bt_jax.transport.walls import count_rungs
 
 T = TypeVar("T")
 
@@ -180,9 +179,7 @@ class Case:
         options = self._pore_options()
         table = self.need(self.tables.medium, "a [medium] table")
         table.require_room(self.path.parent, self.curve_job)
-        options["parameters"] = fitted_fields(options["parameters"], self.medium, self.refinement)
-        _require_room_for_curves(self.medium, options)
-        rehearse(self.medium, options)
+        options = posed_on(self.medium, options, self.refinement)
         return PoreModel(self.flow, **options)
 
     def _pore_options(self) -> dict[str, Any]:
@@ -223,19 +220,8 @@ def _flow(medium: Medium, table: FlowTable, cache: Path | None) -> Flow:
     return cached_flow(medium, table.sides, cache, table.permeabilities)
 
 
-def _require_room_for_curves(medium: Medium, options: dict[str, Any]) -> None:
-    cells = medium.reachable(options["inlet"]).sum()
-    chemistry = options.get("chemistry")
-    job = SpeciesCurve.of(chemistry) if chemistry else curve_job(options["reaction"])
-    filmed = isinstance(job, SpeciesCurve) and job.on_walls  # as for the one solute's parameter
-    rungs = count_rungs(
-        medium, options["walls"], ["surface_rate_constant"] if filmed else options["parameters"]
-    )
-    require_memory(job, medium.phases.size, cells, rungs, counted=True)
-
-
 def _model_of(medium: Medium, table: FlowTable, cache: Path | None, **options: Any) -> Model:
-    _require_room_for_curves(medium, options)
+    options = posed_on(medium, options)
     return PoreModel(_flow(medium, table, cache), **options)
 
 

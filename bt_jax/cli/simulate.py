@@ -86,7 +86,8 @@ def _report(study: "Case", solution: "Solution") -> Report:
     import numpy as np
 
     times, curve, balance = study.times, np.asarray(solution.curve), solution.mass_balance_error
-    units = study.tables.units if study.tables.medium else {}  # a column's may be any
+    in_si = study.tables.medium or study.tables.species  # one solute's column may be in any units
+    units = study.tables.units if in_si else {}
     report = Report(
         {
             "times": times,

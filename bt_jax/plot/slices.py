@@ -61,7 +61,7 @@ def plot_flow(flow: Flow) -> Figure:
 def plot_front(
     medium: Medium, times: Sequence[float], fields: np.ndarray | Mapping[str, np.ndarray]
 ) -> Figure:
-    """A model's `fields` in one slice along the flow, at each of `times`; a row for each species."""
+    """A model's `fields` in one slice along the flow, at each of `times`. Species get rows."""
     if isinstance(fields, Mapping):
         labelled = {f"{name} (mol/m³)": np.asarray(own) for name, own in fields.items()}
         columns, width = len(times), 0.75 * _PANEL
@@ -79,6 +79,7 @@ def plot_front(
         sharex=True,
         sharey=True,
     )
+    figure.set_layout_engine("constrained", h_pad=0.1)  # images leave their titles no margin
     blocks = grid.reshape(len(labelled), -1)
     for block, (label, frames) in zip(blocks, labelled.items(), strict=True):
         norm = _norm(frames.take(medium.shape[normal] // 2, axis=normal + 1))

@@ -34,7 +34,7 @@ def case(tmp_path):
         (MEDIUM + 'washcoat = "grey"', "medium.washcoat: Give a number"),
         ('[transport]\nreaction = "linaer"', "'linear' or 'inhibited'"),
         ("[flow]\nvelocity = -1", "flow.velocity: .* greater than 0"),
-        ('[parameters]\nDa = "1"', "parameters.Da: .* number"),
+        ("[parameters]\nDa = [1]", "parameters.Da: .* number"),
         ("[parameters]\nDa = nan", "finite"),
         ("[ranges]\nDa = [2, 1]", "ranges.Da: .* low below high"),
         ("[times]\nstart = 1\nstop = 2", "`count`"),
