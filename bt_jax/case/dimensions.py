@@ -112,7 +112,7 @@ def _require_number(node: ast.expr, role: str, known: Mapping[str, Unit]) -> Non
 
 def _base(text: str) -> Unit:
     unit = parse_unit(text) if text and text != RATIO else registry().dimensionless
-    return registry().get_base_units(unit)[1]
+    return None if unit is None else registry().get_base_units(unit)[1]
 
 
 def _differ(first: Unit, second: Unit) -> bool:

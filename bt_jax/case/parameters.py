@@ -116,8 +116,10 @@ class Converter:
                 return given
             if self.units.get(name) != RATIO:  # where quotes suggest a forgotten m²/s
                 return float(given)
-        if name not in self.units:
-            self.units[name] = si_unit(name, given)
+        if name not in self.units or "^" in self.units[name]:  # fractions are rounded there
+            own = si_unit(name, given)
+            if self.units.setdefault(name, own) == own:
+                return converted(name, given)
         if self.units[name] != RATIO:
             return converted(name, given, self.units[name])
         diffusivity = converted(name, given, "m²/s")

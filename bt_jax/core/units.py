@@ -95,6 +95,9 @@ def spelled(unit: Any) -> str:
     if unit.dimensionless:
         return ""
     named = (text for text in _NAMED if parse_unit(text).dimensionality == unit.dimensionality)
+    powers = {registry().get_symbol(k): round(n, 3) for k, n in (1 * unit).unit_items()}
+    if any(n % 1 for n in powers.values()):  # pint cannot read its own raised decimal point
+        return " ".join(f"{symbol}^{n:g}" for symbol, n in sorted(powers.items()))
     return next(named, None) or f"{unit:~P}"
 
 

@@ -101,11 +101,12 @@ def test_a_fault_is_named_when_the_file_is_read(case, text, cause):
         ("k * (A * A - B / exp(-G / R / temperature))", "k = 1\nG = 1"),
         ("k * A * B / (1 + K * A)**2", 'k = "1 L/mol/s"\nK = "1 m^3/mol"'),
         ("k * A**(1 / 3) * sqrt(B)", 'k = "1 mol^0.167 m^-0.5 s^-1"'),
+        ("k * A**0.3", 'k = "1 (mol/L)^0.7 / min"\n[ranges]\nk = [0, "9 (mol/m^3)^0.7 / s"]'),
         ("k * A**n * log(temperature)", 'k = "1 1/s"\nn = 0.7'),
         ("k * A * (1 - B)", 'k = "1 1/s"'),
         ("k * max(A - x * p / (R * temperature), 0)", 'k = "1 1/s"\nx = "5 ppm"\np = "1 bar"'),
         ("rate_constant * A * B", 'rate_constant = "1 m^3/mol/s"'),
-        ("A / (R + pi)", "R = 2"),
+        ("A / R", "R = 2"),
         ("0.5 mol/L/s", ""),
     ],
 )

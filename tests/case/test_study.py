@@ -111,7 +111,7 @@ def test_a_row_left_out_of_a_feed_is_told(case, tmp_path, caplog):
 
 
 def test_a_job_too_large_is_refused_before_the_image_is_decoded(case, monkeypatch):
-    huge = images.Image((20_000,) * 3, lambda box: pytest.fail("decoded"))
+    huge = images.Image((20_000,) * 3, lambda box: pytest.fail("decoded"), itemsize=1)
     monkeypatch.setattr(images, "_mapped", lambda values: huge)
     with pytest.raises(InputError, match=r"at least .* GB .* `crop`"):
         _ = case(MEDIUM).medium
