@@ -80,7 +80,7 @@ def case_file():
     yield from case_tables()
     yield "## Reading keys"
     yield "[Fitting](fitting.md#measured-files) says when a measured file needs each."
-    meanings = read_docstring(bt_jax.read_curve)[1]
+    meanings = read_docstring(ReaderKeys)[1]
     yield table(["Key", "Meaning"], [[f"`{k}`", meanings[k]] for k in ReaderKeys.model_fields])
 
 

@@ -13,7 +13,7 @@ from bt_jax.case.parameters import ProgrammeTable, is_formula
 from bt_jax.core.errors import InputError
 from bt_jax.core.formulas import CONSTANTS, Formula, Formulas
 from bt_jax.core.parameters import Limits
-from bt_jax.core.units import CONCENTRATION, unit_of
+from bt_jax.core.units import CONCENTRATION, is_number, parse_unit, unit_of
 from bt_jax.inverse import CORRECTIONS, is_correction
 from bt_jax.transport import column, reactive_column, solute
 from bt_jax.transport import species as pore_species
@@ -79,7 +79,14 @@ class Names:
     def require_all(self) -> None:
         """Refuse a formula that reads a name without a value."""
         for entry, formula in self._formulas:
-            formula.require(entry.what, [*self.species, *self._parameters])
+            try:
+                formula.require(entry.what, [*self.species, *self._parameters])
+            except InputError as error:
+                number, _, unit = str(entry.value).partition("/")
+                if not (is_number(number) and parse_unit(f"1/{unit.strip()}")):
+                    raise
+                meant = f"{number.strip()} 1/{unit.strip()}"
+                raise InputError(f'{error} If that is a unit, write "{meant}".') from None
 
     def derived(self, numbers: Mapping[str, float]) -> dict[str, float]:
         """What the parameters' formulas give, where these `numbers` decide that."""
@@ -113,6 +120,7 @@ class Names:
         if is_correction(name):
             raise InputError(f"{name} takes a number, and not {kind}.")
         if name in self.ranges:
+            self.require_all()  # it may be a number whose unit is misspelt
             remedy = " Give one to a name that it reads." if is_formula(value) else ""
             raise InputError(f"{name} is {kind}, so it cannot have a range.{remedy}")
         if programme and not self.species:

@@ -56,6 +56,7 @@ def case(tmp_path, monkeypatch):
         (reacting("k * A", 'k = "2 * B"'), "k reads the species B"),
         (reacting("k * A", 'k = "2 * j"\nj = 1\n[ranges]\nk = [1, 2]'), "k is a formula, so"),
         (reacting("k * A", 'k = "1 1/s"\n[ranges]\nk = ["1 m", "2 m"]'), "such as 1/s"),
+        (reacting("k * A", 'k = "2/min"\n[ranges]\nk = [1, 2]'), 'write "2 1/min"'),
         (reacting("k * A", "k = true"), "parameters.k: .* number or a formula"),
         (reacting("k * A", "k = {times = [1], values = [1, 2]}"), "parameters.k: .* for each"),
         (reacting("2 * A", "A = 1"), "both a species and a parameter"),

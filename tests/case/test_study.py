@@ -1,8 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from bt_jax import Flow, InputError, Medium, Phase, add_buffers, load_case, split
-from bt_jax.case import memory
+from bt_jax.case import medium, memory
 from bt_jax.io import flows, images
 from bt_jax.runtime import machine
 
@@ -75,7 +77,7 @@ def test_the_steps_prepare_the_medium_in_order(case):
         "crop = [[0, 4], [0, 6], [0, 4]]\ncoarsen = 2\nrefine = 4\ncoat = 0.25\nbuffers = [1, 3]"
     )
     study = case(MEDIUM + steps)
-    shapes = [medium.shape for _, medium in study.stages()]
+    shapes = [stage.shape for _, stage in study.stages()]
     assert shapes == [(4, 6, 4), (2, 3, 2), (8, 12, 8), (8, 12, 8), (12, 12, 8)]
     assert study.medium.voxel_size == 0.5e-6
     assert (study.medium.phases[1:9, 4:7] == Phase.WASHCOAT).all()
@@ -112,7 +114,7 @@ def test_a_row_left_out_of_a_feed_is_told(case, tmp_path, caplog):
 
 def test_a_job_too_large_is_refused_before_the_image_is_decoded(case, monkeypatch):
     huge = images.Image((20_000,) * 3, lambda box: pytest.fail("decoded"), itemsize=1)
-    monkeypatch.setattr(images, "_mapped", lambda values: huge)
+    monkeypatch.setattr(medium, "open_image", lambda *_, **__: nullcontext(huge))
     with pytest.raises(InputError, match=r"at least .* GB .* `crop`"):
         _ = case(MEDIUM).medium
 
