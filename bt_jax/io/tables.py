@@ -18,7 +18,6 @@ from bt_jax.io.files import count_lines, reading
 from bt_jax.io.headings import Stated
 from bt_jax.io.layout import Layout
 
-SIGNALS = ("", "mol/L", "g/L", "mol/g", "mol", "V", "S/m", "Pa")  # what detectors report in
 _SET_FEED = "Set `feed_concentration`, in the file's unit (1 keeps the values)."
 _SET_ZERO = 'Set `time_zero` to when the feed started: a time, "first", a note row\'s text, or 0.'
 
@@ -43,7 +42,7 @@ def read_curve(path: str | Path, **options: Any) -> MeasuredCurve:
     with (reader := Reader(**options)).opened(path) as table:
         clocks = table.clocks(reader.time_column)
         c = table.signal(reader.concentration_column, clocks)
-        stated = table.unit(c, SIGNALS, headings.CONCENTRATION, reader.value_unit)
+        stated = table.unit(c, headings.SIGNALS, headings.CONCENTRATION, reader.value_unit)
         curve = reader.series(table, table.axis(c, clocks), c, stated)
         return reader.shares(curve, table.names[c], stated)
 
@@ -82,7 +81,7 @@ class Reader:
     def series(self, table: Layout, t: int, c: int, unit: Stated) -> MeasuredCurve:
         """Column `c`, in its own unit, against the seconds since the feed started."""
         stated, zero = table.unit(t, ("s", "L"), headings.TIME, self.time_unit), self.time_zero
-        data = table.points(t, c, gaps=isinstance(zero, str))  # the start may lack its value
+        data = table.points(t, c, marked := isinstance(zero, str))  # the start may lack its value
         plain = bool(cells.is_number(data[0].cell(t))) and not self.time_format
         percent = {c: str(unit.unit) == "percent"} | ({t: False} if plain else {})
         values, *counts = cells.numbers(data, percent, self.decimal, table.delimiter == ",")
@@ -92,7 +91,7 @@ class Reader:
         first = times.min()  # A run seldom starts late, least of all within a day's hours.
         late = first > (3 if size >= 3600 and first < DAY else 20) * np.ptp(times)
         if first and (late or not plain or headings.TIME_OF_DAY.search(table.headings[t])):
-            if zero is None or (zero == 0 and not plain and first > 1000 * DAY):
+            if zero is None or not (plain or marked or (zero == 0 and first < 1000 * DAY)):
                 raise data[order[0]].error(f"looks like a reading of a clock. {_SET_ZERO}", t)
             if zero and plain and not stated.text:
                 raise data[0].error('could count seconds, or days. Set `time_unit`, as to "d".', t)
@@ -139,8 +138,8 @@ class Reader:
         named = share or not name or headings.CONCENTRATION.search(name)
         if isinstance(feed, str) and stated.unit is None:
             raise InputError("`feed_concentration` has a unit, so set `value_unit`.")
-        feed = converted("The feed", feed, stated.unit) if isinstance(feed, str) else feed
         if feed is not None:
+            feed = converted("The feed", feed, stated.unit) if isinstance(feed, str) else feed
             if not 0 < feed < np.inf:
                 raise InputError(f"`feed_concentration` must be positive, not {feed}.")
             return curve.scaled(curve.values / feed, f"Values are divided by {feed:g}")
