@@ -45,7 +45,7 @@ def load_measurements(
     listed = [entry.model_dump(exclude_unset=True) for entry in tables.measurements]
     if surrogate:
         overrides["surrogate"] = str(surrogate.absolute())
-    species = tuple(getattr(tables, "species", None) or ())
+    species = tuple(tables.species)
     known = {
         name: value
         for name, value in tables.parameters.items()
@@ -137,4 +137,5 @@ def _pore_volume(case: Case, entry: MeasurementTable) -> float | None:
         return None
     if column := case.tables.column:
         return (entry.length or column.length) / velocity
-    return case.medium.connected_porosity * case.medium.length / velocity
+    medium = case.medium  # a plugged sample's pores are joined through its materials
+    return (medium.connected_porosity or medium.porosity) * medium.length / velocity

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bt_jax.case.flow import FlowTable
 from bt_jax.case.memory import SpeciesCurve, curve_job, require_memory, rungs_of
 from bt_jax.chemistry.mechanism import Mechanism
 from bt_jax.core.errors import InputError
@@ -31,11 +32,13 @@ def load_field(name: str, path: Path, *, scan: bool) -> np.ndarray:
     return np.atleast_3d(values) if scan else values
 
 
-def posed_on(medium: Medium, options: Mapping[str, Any], refinement: int = 1) -> dict[str, Any]:
+def posed_on(
+    medium: Medium, table: FlowTable, options: Mapping[str, Any], refinement: int = 1
+) -> dict[str, Any]:
     """The options of a `PoreModel` for a medium split by `refinement`, if that can be solved."""
     chemistry = options.get("chemistry")
     job = SpeciesCurve.of(chemistry) if chemistry else curve_job(options["reaction"])
-    cells = medium.reachable(options["inlet"]).sum()
+    cells = medium.reachable(options["inlet"], medium.flowing_through(table.permeabilities)).sum()
     rungs = rungs_of(job, medium, options["walls"], options["parameters"])
     require_memory(job, medium.phases.size, cells, rungs, counted=True)
     posed = {**options, "parameters": _on_voxels(options["parameters"], medium, refinement)}
@@ -61,7 +64,7 @@ def _rehearse(medium: Medium, options: Mapping[str, Any]) -> None:
     """Refuse the parameters and the chemistry that a `PoreModel` with these options would."""
     if chemistry := options.get("chemistry"):
         mechanism, values = species.posed(chemistry, options["parameters"], medium)
-        formulas, known = mechanism.formulas, species.limits(medium.materials)
+        formulas, known = mechanism.formulas, solute.scan_limits(medium.materials)
     else:
         _, formulas, values = solute.posed(options["reaction"], options["parameters"], medium)
         known = solute.limits(medium.materials)

@@ -152,7 +152,7 @@ class CaseFile(Table):
             name: amount_in(None if self.column else own.fixed_in)
             for name, own in self.species.items()
         }
-        flow = self.flow.model_dump(include={"velocity"}, exclude_none=True)
+        flow = self.flow.model_dump(include={"velocity", *self.ranges}, exclude_none=True)
         stated = flow | self.parameters
         return Names(stated, self.ranges, self.limits, self.units, species, entries + local)
 

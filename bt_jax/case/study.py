@@ -25,10 +25,15 @@ from bt_jax.medium import Medium
 from bt_jax.medium.resolution import finer_scans
 from bt_jax.transport import ColumnModel, PoreModel
 from bt_jax.transport.reactive_column import ReactiveColumn
+from bt_jax.transport.steady import SteadyModel
 
 T = TypeVar("T")
 
 _BRINKMAN_CELL = 2  # its memory, in cells of Stokes flow
+_VALUES, _WIDE = (
+    33,
+    30,
+)  # along a steady curve; in equal ratios if its ends are this far apart
 
 
 def load_case(path: str | Path, *, cache: str | Path | None = None) -> "Case":
@@ -50,6 +55,7 @@ class Case:
         cache: Where solved flows are kept, if anywhere.
         refinement: Splits the prepared medium's voxels, to find the grid's error.
         smoothed: Whether that also rounds their steps off, under smooth walls.
+        against: A parameter that takes the place of time: the model is then the steady outlet.
     """
 
     path: Path
@@ -58,6 +64,7 @@ class Case:
     cache: Path | None = None
     refinement: int = 1
     smoothed: bool = False
+    against: str | None = None
     _origin: "Case | None" = field(default=None, init=False, repr=False)
 
     def with_values(self, /, **numbers: float | str) -> "Case":
@@ -95,10 +102,10 @@ class Case:
     def flow(self) -> Flow:
         """The flow through the medium."""
         require_x64()
-        if self._origin:
+        if self._origin and self._origin._flow_table == self._flow_table:
             return self._origin.flow
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
-            return _flow(self.medium, self.tables.flow, self.cache)
+            return _flow(self.medium, self._flow_table, self.cache)
 
     @cached_property
     def model(self) -> Model:
@@ -109,7 +116,13 @@ class Case:
             for name, ends in _physical(self.tables.ranges).items():
                 for end in ends:
                     model.admit({name: end}, [0.0])
-        return model
+            return _along(model, self.against)
+
+    def steady(self, against: str, quantity: Any, values: np.ndarray) -> Model:
+        """The steady "conversion" or "outlet" along a parameter, which need not be stated."""
+        model = self.with_values(**{against: float(np.median(values))}).model
+        with jax.core.eval_context():
+            return SteadyModel(model, against, quantity)
 
     def media(self, *, check: bool = True) -> dict[str, Medium]:
         """The prepared media of [media] by name. `check` refuses any too large to solve here."""
@@ -121,7 +134,8 @@ class Case:
     @property
     def model_of(self) -> Callable[[Medium], Model]:
         """Makes this case's model for any medium. It needs no file, so it can be sent elsewhere."""
-        return partial(_model_of, table=self.tables.flow, cache=self.cache, **self._pore_options())
+        options = self._pore_options() | {"against": self.against}
+        return partial(_model_of, table=self._flow_table, cache=self.cache, **options)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -145,19 +159,25 @@ class Case:
     def unstated(self) -> list[str]:
         """The parameters that have a range but no value."""
         stated = self.tables.names.stated
-        return [name for name in _physical(self.tables.ranges) if name not in stated]
+        return [
+            name for name in _physical(self.tables.ranges) if name not in {*stated, self.against}
+        ]
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         """The ranges of the model's parameters, which `sweep` and `train` vary."""
-        ranges = self.need(
-            _physical(self.tables.ranges) or None, "a [ranges] table, such as Da = [0.1, 10]"
-        )
+        own = {n: x for n, x in _physical(self.tables.ranges).items() if n != self.against}
+        ranges = self.need(own or None, "a [ranges] table, such as Da = [0.1, 10]")
         return {name: (low, high) for name, (low, high) in ranges.items()}
 
     @property
     def times(self) -> np.ndarray:
-        """The output times in seconds."""
+        """The output times in seconds; or values across the range of `against`."""
+        if self.against:
+            low, high = self.need(
+                self.tables.ranges.get(self.against), f"a range for {self.against}"
+            )
+            return (np.geomspace if 0 < _WIDE * low < high else np.linspace)(low, high, _VALUES)
         return self.need(self.tables.times, "a [times] table with start, stop and count").build()
 
     def need(self, value: T | None, what: str) -> T:
@@ -179,7 +199,7 @@ class Case:
         options = self._pore_options()
         table = self.need(self.tables.medium, "a [medium] table")
         table.require_room(self.path.parent, self.curve_job)
-        options = posed_on(self.medium, options, self.refinement)
+        options = posed_on(self.medium, self._flow_table, options, self.refinement)
         return PoreModel(self.flow, **options)
 
     def _pore_options(self) -> dict[str, Any]:
@@ -205,6 +225,14 @@ class Case:
         return {"parameters": parameters, "feed": tables.feed.build(folder), **chemistry}
 
     @property
+    def _flow_table(self) -> FlowTable:
+        """With the permeabilities that only [parameters] or [ranges] state."""
+        flow, names = self.tables.flow, self.tables.limits
+        own = {name for name in names if name.endswith("_permeability")}
+        values = {n: x for n, x in (self.parameters | self.derived).items() if n in own}
+        return FlowTable(**values | flow.model_dump(exclude_none=True)) if values else flow
+
+    @property
     def _stated(self) -> dict[str, Any]:
         """Each of the model's parameters as the file has it, or the middle of its range."""
         middles = {name: sum(ends) / 2 for name, ends in self.tables.ranges.items()}
@@ -220,9 +248,15 @@ def _flow(medium: Medium, table: FlowTable, cache: Path | None) -> Flow:
     return cached_flow(medium, table.sides, cache, table.permeabilities)
 
 
-def _model_of(medium: Medium, table: FlowTable, cache: Path | None, **options: Any) -> Model:
-    options = posed_on(medium, options)
-    return PoreModel(_flow(medium, table, cache), **options)
+def _model_of(
+    medium: Medium, table: FlowTable, cache: Path | None, against: str | None, **options: Any
+) -> Model:
+    options = posed_on(medium, table, options)
+    return _along(PoreModel(_flow(medium, table, cache), **options), against)
+
+
+def _along(model: Model, against: str | None) -> Model:
+    return SteadyModel(model, against, "outlet") if against else model
 
 
 def _physical(by_name: dict[str, T]) -> dict[str, T]:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, sweep, train
+from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, steady, sweep, train
 from bt_jax.cli.command import register
 from bt_jax.core.errors import BtJaxError
 
@@ -23,6 +23,7 @@ for _command in (
     inspect.inspect,
     flow.flow,
     simulate.simulate,
+    steady.steady,
     sweep.sweep,
     train.train,
     predict.predict,

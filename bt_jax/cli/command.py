@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
 @dataclass
 class Report:
-    """What a command found: `data` for --json, and labelled `lines` for people."""
+    """What a command found: `data` for --json, and labelled `lines` and a `table` for people."""
 
     data: dict[str, Any] = field(default_factory=dict)
     lines: dict[str, str] = field(default_factory=dict)
+    table: str = ""
 
     def wrote(self, *paths: Any) -> None:
         """Note files that the command wrote."""
@@ -50,7 +51,8 @@ class Report:
         files = self.data.get("files")
         lines = self.lines | ({"Wrote": ", ".join(files)} if files else {})
         width = max(map(len, lines), default=0)
-        return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())
+        summary = "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())
+        return f"{self.table}\n\n{summary}" if self.table else summary
 
 
 class Device(enum.StrEnum):

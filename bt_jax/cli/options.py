@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +18,12 @@ CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="The case file (T
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier result.")]
 Refine = Annotated[
     int, typer.Option(min=1, help="Repeat with voxels this much finer: the grid's error.")
+]
+Against = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Take the steady outlet across this range, in place of time."
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Settings = Annotated[
@@ -45,12 +52,12 @@ def picture_option(what: str) -> Any:
 Picture = Annotated[Path | None, picture_option("the result")]
 
 
-def open_case(path: Path) -> "Case":
+def open_case(path: Path, against: str | None = None) -> "Case":
     """The case, with its flow kept between commands."""
     from bt_jax.case import load_case
     from bt_jax.io.cache import cache_folder
 
-    return load_case(path, cache=cache_folder("flows"))
+    return replace(load_case(path, cache=cache_folder("flows")), against=against)
 
 
 def split_settings(settings: list[str] | None) -> dict[str, float | str]:

@@ -8,7 +8,7 @@ import typer
 
 from bt_jax.cli.command import Report
 from bt_jax.cli.grids import Over, parse_grid
-from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
+from bt_jax.cli.options import Against, CaseFile, Force, Picture, Seed, open_case
 from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 from bt_jax.core.errors import InputError, SolveError
@@ -26,6 +26,7 @@ def sweep(
         typer.Option(min=1, help="Curves for each medium. Without it: one, at [parameters]."),
     ] = None,
     over: Over = None,
+    against: Against = None,
     table: Annotated[
         Path | None, typer.Option(help="Also write the curves as a table (.csv).")
     ] = None,
@@ -47,7 +48,7 @@ def sweep(
 
     claim(out, force=True, suffix=".nc")  # the sweep tells its own earlier file from another's
     claim(table, force, ".csv")
-    study, points = open_case(case), parse_grid(over)
+    study, points = open_case(case, against), parse_grid(over)
     _check_choice(study, samples, points)
     count = samples or max(map(len, points.values()), default=1)
     sizes.require_curves(count, len(study.times))  # before the flow is solved

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bt_jax.cli.command import Report
-from bt_jax.cli.options import CaseFile, Force, Picture, Seed, open_case
+from bt_jax.cli.options import Against, CaseFile, Force, Picture, Seed, open_case
 from bt_jax.cli.outputs import claim
 from bt_jax.cli.progress import Display
 from bt_jax.cli.scores import score_report
@@ -36,6 +36,7 @@ def train(
     kernel: Annotated[str | None, _choice("For gp: rbf, matern or rational_quadratic.")] = None,
     activation: Annotated[str | None, _choice("For mlp: tanh, relu, leaky_relu or elu.")] = None,
     interpolation: Annotated[str | None, _choice("For cross: polynomial or linear.")] = None,
+    against: Against = None,
     seed: Seed = 0,
     figure: Picture = None,
     force: Force = False,
@@ -51,7 +52,7 @@ def train(
 
     claim(out, force, ".npz")
     sizes.SAMPLES.require(budget or 0)  # before the flow is solved
-    study = open_case(case)
+    study = open_case(case, against)
     stated = {"kernel": kernel, "activation": activation, "interpolation": interpolation}
     options: dict[str, Any] = {name: value for name, value in stated.items() if value}
     kept = sweeps.resumable(out, overwrite=force)

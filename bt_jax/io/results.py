@@ -4,7 +4,7 @@ import csv
 import hashlib
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -257,11 +257,24 @@ def save_table(
     headings = [*map(heading, points), abscissa if plain else heading(abscissa), *names]
     curves = np.reshape(curve, (-1, len(times), len(names)))
     leading = [[_as_text(cell) for cell in np.asarray(x).tolist()] for x in points.values()]
+    rows = (
+        point + row
+        for *point, values in zip(*leading, curves, strict=True)
+        for row in np.column_stack([times, values]).tolist()
+    )
+    _write_csv(headings, rows, path)
+
+
+def save_columns(columns: Parameters, path: str | Path) -> None:
+    """Write CSV: equally long arrays of numbers under their headings."""
+    _write_csv(columns, np.column_stack(list(columns.values())).tolist(), path)
+
+
+def _write_csv(headings: Iterable[str], rows: Iterable[list[Any]], path: str | Path) -> None:
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(map(_as_text, headings))
-        for *point, values in zip(*leading, curves, strict=True):
-            table.writerows(point + row for row in np.column_stack([times, values]).tolist())
+        table.writerows(rows)
 
 
 def unit(name: str) -> str:
