@@ -117,7 +117,7 @@ def test_a_model_moves_between_workers_with_its_64_bits(media, model_of):
     job = Job(lambda: model)
     with jax.enable_x64(False):  # as a worker starts
         made = cluster._on_device(
-            cluster._build, cloudpickle.dumps((job, Design.of({}, TIMES, 1, 0, "")))
+            cluster._build, cloudpickle.dumps((job, Design.of({}, 1, None, TIMES, 0, "")))
         )
         moved = cloudpickle.loads(cloudpickle.dumps(made))
         curves, *_ = cluster._on_device(cluster._solve, moved, [0])

@@ -90,9 +90,8 @@ class Formula:
         """Refuse names that are not `known`."""
         for name in self.names:
             if name not in known and name not in CONSTANTS:
-                raise InputError(
-                    f"In {what}: {unknown('name', name, [*filter(str.isidentifier, known), *CONSTANTS])}"
-                )
+                hint = unknown("name", name, [*filter(str.isidentifier, known), *CONSTANTS])
+                raise InputError(f"In {what}: {hint}")
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         """In NumPy where the values are concrete, so that nothing is compiled."""
@@ -158,7 +157,7 @@ class Formulas(eqx.Module):
             raise InputError(f"{hint} No formula reads it either, so it would have no effect.")
 
     def require_apart(self, names: Collection[str], others: Collection[str], kind: str) -> None:
-        """Refuse that any of `names` is, or follows from, one of `others`, which are of a `kind`."""
+        """Refuse that any of `names` is or follows from one of `others`, which are of a `kind`."""
         for name in names:
             if found := self.behind([name]) & set(others):
                 raise InputError(f"{min(found)} is {kind}, and {name} cannot follow one.")

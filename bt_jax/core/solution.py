@@ -46,7 +46,7 @@ _FAILURES = {
     Status.GRID_TOO_COARSE: (
         "The column's fronts are too sharp for its finest grid. Loosen `tolerance`."
     ),
-    Status.NOT_FINITE: "The solve met NaN or infinity. Check that each rate is finite from 0 to the feed.",
+    Status.NOT_FINITE: "The solve met NaN or infinity. Check that each rate is finite.",
 }
 
 

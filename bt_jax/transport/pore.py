@@ -54,8 +54,8 @@ class PoreModel(Model):
             shape, are 1 unless given. `surface_rate_constant` (m/s) makes inert walls react.
             Another material NAME needs `NAME_diffusivity`, and may have `NAME_capacity` and
             `NAME_rate_constant`. With `washcoat_permeability` or `NAME_permeability`, a number or
-            an image, each call solves the flow again. A value may be a formula of others. Other names go to formulas,
-            or to a rate of your own.
+            an image, each call solves the flow again. A value may be a formula of others. Other
+            names go to formulas, or to a rate of your own.
         chemistry: Species in place of the one solute, and of its `reaction`, `Pe` and `Da`. The
             curve is then (times, outputs) in mol/m³. A parameter that only rates and loadings read
             may have the image's shape, and any may be a `Programme`.

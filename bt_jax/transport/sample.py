@@ -64,7 +64,7 @@ class Sample(eqx.Module):
         return replace(self, mesh=mesh, fastest=fastest)
 
     def by_phase(self, parameters: Parameters, name: str, default: float) -> list[Any]:
-        """Each material's parameter that ends in `name`, after the pores' and the film's default."""
+        """Each material's parameter that ends in `name`, after the default for pores and film."""
         own = (parameters.get(f"{material}_{name}", default) for material in self.materials)
         return [default, default, *own]
 

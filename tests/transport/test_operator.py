@@ -53,6 +53,6 @@ def test_the_thiele_slab():
     modulus, errors = 3.0, []
     for cells in 100, 200:
         slab = line(cells, speed=0, diffusivity=1, rate=modulus**2, inlet="fixed")
-        mean = response(slab._replace(readouts=slab.readouts.at[1].set(slab.volume / cells)))[-1]
+        mean = response(slab._replace(readouts=slab.readouts.at[1].set(slab.volume[0] / cells)))[-1]
         errors.append(abs(mean - np.tanh(modulus) / modulus))
     assert_second_order(errors, finest=1e-4)

@@ -131,7 +131,7 @@ class System(eqx.Module):
     def error(
         self, before: Array, after: Array, estimate: Array, feed: Array, floor: Array
     ) -> Array:
-        """The RMS of a step's `estimate` of error, relative in each cell to the state plus floor."""
+        """The RMS of a step's `estimate` of error, relative in each cell to state plus floor."""
         before, after, estimate = map(self.visible, (before, after, estimate))
         relative = estimate / (jnp.maximum(abs(before), abs(after)) + floor)
         return jnp.sqrt(relative @ relative / len(relative))
