@@ -6,6 +6,9 @@ import pytest
 
 from bt_jax.runtime.compiling import tune_process
 
+# The tests compile for far longer than they compute.
+QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 tune_process()
 jax.config.update("jax_enable_x64", True)
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from bt_jax import Feed, PoreModel, solve_flow, sphere_packing
+from bt_jax import Feed, PoreModel, solve_flow, sphere_packing, steady
 from experiments import trust
 from tests.checks import relative_error
 
@@ -33,6 +33,13 @@ def igniting():
 
 def test_an_ignited_sample_reaches_its_steady_state(igniting):
     assert igniting.replaced(feed=Feed.step())({}, [20.0]) == pytest.approx(0.751267, abs=1e-4)
+
+
+def test_the_steady_solver_finds_that_state_and_the_other_branch(igniting):
+    found = steady(igniting, {"Da": [3305.8, 40]})
+    assert found.outlet[0] == pytest.approx(0.751267, abs=1e-6)
+    assert found.saturated.outlet[0] > 0.9
+    assert found.saturated.outlet[1] == pytest.approx(found.outlet[1], abs=1e-6)
 
 
 def test_ranges_that_can_ignite_get_no_reduced_model(igniting):

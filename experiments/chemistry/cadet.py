@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-AFFINITIES, CAPACITY, FEED, PULSE, VELOCITY, DISPERSION = (0.1, 0.05), 15.0, 10.0, 12.0, 0.1, 1e-5
+from experiments.chemistry.columns import AFFINITIES, CAPACITY, DISPERSION, FEED, PULSE, VELOCITY
 
 
 def langmuir(
