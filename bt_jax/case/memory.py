@@ -23,7 +23,7 @@ class SpeciesCurve(NamedTuple):
     def of(cls, chemistry: Chemistry) -> Self:
         homes = [each.fixed_in for each in chemistry.species.values() if each.fixed_in]
         lagging = sum(each.exchange is not None for each in chemistry.isotherms)
-        places = [each.where for each in (*chemistry.reactions, *chemistry.isotherms)]
+        places = [r.where for r in chemistry.reactions] + [i.where for i in chemistry.isotherms]
         return cls(len(chemistry.mobile), len(homes) + lagging, SURFACE in places + homes)
 
     def __str__(self) -> str:

@@ -67,12 +67,12 @@ class Names:
         read = {*self.limits, *(n for e, f in self._formulas if e in self.entries for n in f.names)}
         if idle := set(self._parameters) - derived.behind(read):
             self.require_all()  # a slip in a formula is the likelier cause
-            if self.species and (own := idle.intersection(_OF_ONE_SOLUTE)):
+            if self.species and (replaced := idle.intersection(_OF_ONE_SOLUTE)):
                 raise InputError(
-                    f"[species] takes the place of {min(own)}. Give diffusivities and rates."
+                    f"[species] takes the place of {min(replaced)}. Give diffusivities and rates."
                 )
             derived.require_use(self._parameters, {*read, *CORRECTIONS} - self.species.keys())
-        own = [(Entry(n, f.source, self.units.get(n)), f) for n, f, _ in derived.entries]
+        own = [(Entry(n, self.stated[n], self.units.get(n)), f) for n, f, _ in derived.entries]
         rest = [pair for pair in self._formulas if pair[0] in self.entries]
         require_dimensions(own + rest, {**self.units, **self.species}, self._parameters)
 

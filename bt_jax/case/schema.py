@@ -138,16 +138,10 @@ class CaseFile(Table):
         return model_limits(bool(self.column), list(self.species), materials)
 
     @property
-    def places(self) -> list[str]:
-        """Those that the chemistry names."""
-        named = [each.where for each in (*self.reactions, *self.isotherms)]
-        return [*filter(None, named + [each.fixed_in for each in self.species.values()])]
-
-    @property
     def names(self) -> Names:
         """What the formulas read, and what there is to be read."""
         entries = [entry for name, own in self.species.items() for entry in own.entries(name)]
-        local = [entry for each in (*self.reactions, *self.isotherms) for entry in each.entries()]
+        local = [entry for each in self._processes for entry in each.entries()]
         species = {
             name: amount_in(None if self.column else own.fixed_in)
             for name, own in self.species.items()
@@ -189,6 +183,10 @@ class CaseFile(Table):
         medium = self.medium and self.medium.model_copy(update={"buffers": [0, 0]})
         return self.model_copy(update={"medium": medium})
 
+    @property
+    def _processes(self) -> list[ReactionTable | IsothermTable]:
+        return [*self.reactions, *self.isotherms]
+
     def _require_one_model(self) -> None:
         if self.column and (others := self.stated("medium", "media", "flow", "transport")):
             raise InputError(f"[column] takes the place of [{others[0]}]. Keep one of them.")
@@ -214,7 +212,9 @@ class CaseFile(Table):
         self.chemistry(None)
         if self.medium:
             known = "washcoat", *self.medium.materials, "pore", SURFACE
-            if strange := [place for place in self.places if place not in known]:
+            places = [each.where for each in self._processes]
+            places += [each.fixed_in for each in self.species.values()]
+            if strange := [place for place in places if place and place not in known]:
                 raise unknown("place", strange[0], known)
 
 

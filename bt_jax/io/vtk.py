@@ -14,7 +14,7 @@ from bt_jax.medium import Medium
 
 def save_vtk(medium: Medium, path: str | Path, /, **fields: np.ndarray) -> None:
     """Write a .vti file with the phases and `fields`: a value, or a leading three, per voxel."""
-    cells: dict[str, Any] = {"phase": medium.phases}
+    cells: dict[str, Any] = {"phase" + " of the voxel" * ("phase" in fields): medium.phases}
     for name, values in fields.items():
         single = np.ascontiguousarray(values, np.float32)
         cells[name] = single if single.ndim == 3 else tuple(single)

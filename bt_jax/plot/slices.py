@@ -85,7 +85,7 @@ def plot_front(
         norm = _norm(frames.take(medium.shape[normal] // 2, axis=normal + 1))
         for axes, field in zip(block, frames, strict=False):
             axes.set_facecolor(_COLOURS["inert"])
-            visible = np.maximum(field, norm.vmin)  # a logarithm would hide 0 like a solid
+            visible = field.clip(norm.vmin)  # a logarithm would hide 0 like a solid
             shown = _show(axes, medium, visible, normal, cmap="GnBu", norm=norm)
             _outline_materials(axes, medium, normal, shown.get_extent())
             axes.label_outer()
