@@ -16,7 +16,6 @@ from bt_jax.core.parameters import Limits
 from bt_jax.core.units import CONCENTRATION, is_number, parse_unit, unit_of
 from bt_jax.inverse import CORRECTIONS, is_correction
 from bt_jax.transport import column, reactive_column, solute
-from bt_jax.transport import species as pore_species
 
 _OF_ONE_SOLUTE = ("Pe", "Da")
 
@@ -27,7 +26,7 @@ def model_limits(
     """The parameters that the model of such a case reads itself."""
     if in_column:
         return reactive_column.LIMITS if species else column.LIMITS["two-region"]
-    return (pore_species if species else solute).limits(materials)
+    return (solute.scan_limits if species else solute.limits)(materials)
 
 
 def known_units(read: Collection[str], species: Collection[str]) -> dict[str, str]:

@@ -61,7 +61,7 @@ def _rehearse(medium: Medium, options: Mapping[str, Any]) -> None:
     """Refuse the parameters and the chemistry that a `PoreModel` with these options would."""
     if chemistry := options.get("chemistry"):
         mechanism, values = species.posed(chemistry, options["parameters"], medium)
-        formulas, known = mechanism.formulas, species.limits(medium.materials)
+        formulas, known = mechanism.formulas, solute.scan_limits(medium.materials)
     else:
         _, formulas, values = solute.posed(options["reaction"], options["parameters"], medium)
         known = solute.limits(medium.materials)
