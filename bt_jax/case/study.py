@@ -102,7 +102,8 @@ class Case:
     def flow(self) -> Flow:
         """The flow through the medium."""
         require_x64()
-        if self._origin and self._origin._flow_table == self._flow_table:
+        permeabilities = self._flow_table.permeabilities  # the velocity only scales a flow
+        if self._origin and self._origin._flow_table.permeabilities == permeabilities:
             return self._origin.flow
         with jax.core.eval_context():  # the first use may be inside someone's `jit`
             return _flow(self.medium, self._flow_table, self.cache)
