@@ -8,7 +8,7 @@ from bt_jax.case.curves import FeedTable
 from bt_jax.case.reading import ReaderKeys
 from bt_jax.case.table import Length
 from bt_jax.core.errors import InputError, unknown
-from bt_jax.core.units import RATIO, converted, quantity, unit_of
+from bt_jax.core.units import converted, quantity
 
 
 def _positive(given: Any) -> Any:
@@ -19,16 +19,6 @@ def _positive(given: Any) -> Any:
                 f"This takes a positive number, or one for each species, not {size!r}."
             )
     return given
-
-
-def _in_si(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    units = {name: unit_of(name) for name, x in given.items() if isinstance(x, str)}
-    return given | {
-        name: converted(name, given[name], "" if unit == RATIO else unit or None)
-        for name, unit in units.items()
-    }
 
 
 # Its unit depends on what a file holds, so a text is converted only once that is known.
@@ -101,5 +91,5 @@ class MeasurementTable(CurveKeys):
     file: str
     length: Length | None = None
     feed: FeedTable | None = None
-    parameters: Annotated[dict[str, float], BeforeValidator(_in_si)] = Field(default_factory=dict)
+    parameters: dict[str, float] = Field(default_factory=dict)
     surrogate: str | None = None

@@ -10,7 +10,7 @@ from bt_jax.case.fit import CurveKeys, MeasurementTable
 from bt_jax.case.study import Case
 from bt_jax.core.errors import InputError
 from bt_jax.core.model import Model
-from bt_jax.core.units import RATIO, unit_of
+from bt_jax.core.units import RATIO
 from bt_jax.inverse import Measurement, is_correction
 from bt_jax.io.quantities import read_curves, read_steady
 from bt_jax.io.tables import MeasuredCurve
@@ -83,7 +83,8 @@ def _read(
 ) -> tuple[str, dict[str, MeasuredCurve]]:
     """The quantity in a file, and its curves by species; "" where the file names none."""
     if against:
-        unit = "" if unit_of(against) == RATIO else unit_of(against) or None
+        unit = case.tables.units.get(against)
+        unit = "" if unit == RATIO else unit
         return read_steady(path, against, unit, species, **entry.options())
     if species:
         if entry.holds:
@@ -105,6 +106,9 @@ def _model(
         )
         changed = {"column": column.model_copy(update={"length": entry.length})}
         case = replace(case, tables=case.tables.model_copy(update=changed))
+    lacking = {n: x for n, x in entry.parameters.items() if n not in case.tables.names.stated}
+    lacking = {n: x for n, x in lacking.items() if not is_correction(n)}
+    case = case.with_values(**lacking) if lacking.keys() - case.tables.ranges.keys() else case
     if not against:
         return (
             case.model.with_feed(entry.feed.build(case.path.parent)) if entry.feed else case.model
@@ -132,7 +136,7 @@ def _measurement(
 
 def _pore_volume(case: Case, entry: MeasurementTable) -> float | None:
     """The time in which one pore volume passes, if the velocity is known."""
-    velocity = (case.parameters | entry.parameters).get("velocity")
+    velocity = (case.numbers | entry.parameters).get("velocity")
     if not velocity or ("velocity" in case.tables.ranges and "velocity" not in entry.parameters):
         return None
     if column := case.tables.column:

@@ -158,9 +158,13 @@ class CaseFile(Table):
             [Isotherm(**each.model_dump()) for each in self.isotherms],
         )
 
+    def converter(self, values: Mapping[str, float | str]) -> Converter:
+        """For these values in this case."""
+        return _converter(self.units, {**self.parameters, **values}, self.ranges)
+
     def with_values(self, values: Mapping[str, float | str]) -> Self:
         """The same case with these numbers, which may state their units, among its parameters."""
-        convert = _converter(self.units, {**self.parameters, **values}, self.ranges)
+        convert = self.converter(values)
         numbers = {name: convert.value(name, given) for name, given in values.items()}
         for name, number in numbers.items():
             if is_formula(self.parameters.get(name)):

@@ -76,6 +76,10 @@ class Case:
         object.__setattr__(changed, "_origin", self)
         return changed
 
+    def converted(self, name: str, text: str) -> float:
+        """A parameter's value, from a text with its unit."""
+        return self.tables.converter({name: text}).value(name, text)
+
     def stages(self, *, check: bool = True) -> Iterator[tuple[str, Medium]]:
         """The medium as read, and after each step that prepares it."""
         return self.need(self.tables.medium, "a [medium] table").stages(
@@ -147,6 +151,11 @@ class Case:
     def derived(self) -> dict[str, float]:
         """The numbers that formulas give at the stated `parameters`."""
         return self.tables.names.derived(self.parameters)
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """Both of those."""
+        return self.parameters | self.derived
 
     @property
     def curve_job(self) -> Job:
@@ -230,7 +239,7 @@ class Case:
         """With the permeabilities that only [parameters] or [ranges] state."""
         flow, names = self.tables.flow, self.tables.limits
         own = {name for name in names if name.endswith("_permeability")}
-        values = {n: x for n, x in (self.parameters | self.derived).items() if n in own}
+        values = {n: x for n, x in self.numbers.items() if n in own}
         return FlowTable(**values | flow.model_dump(exclude_none=True)) if values else flow
 
     @property

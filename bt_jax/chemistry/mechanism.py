@@ -143,14 +143,7 @@ class Mechanism(eqx.Module):
             return plain and is_linear(store.loading, len(names), parameters)
 
         retarding = tuple(filter(retards, stores))
-        numbered = tuple(
-            RateLaw(
-                tuple(made.get(name, 0.0) for name in names),
-                rate,
-                is_linear(rate, len(names), parameters),
-            )
-            for made, rate in laws
-        )
+        numbered = tuple(_law(made, rate, parameters) for made, rate in laws)
         rising = {store.species for store in stores if store not in retarding}
         for law in numbered:
             either = may_reverse(law.rate, len(names), parameters)
@@ -283,6 +276,19 @@ class Mechanism(eqx.Module):
         ]  # type: ignore[arg-type]
         parts = self.names, self.homes, laws, self.places, list(map(tuple, stores)), self.programmes
         return hashlib.sha256(repr((parts, self.formulas.digest)).encode()).hexdigest()[:12]
+
+
+def _law(made: Mapping[str, float], rate: Bound, parameters: Collection[str]) -> RateLaw:
+    """A rate that is linear, but goes on without a reactant, must stop there: its law is not."""
+    names = rate.species
+    reactants, products = ({name for name, n in made.items() if sign * n > 0} for sign in (-1, 1))
+    read = set(rate.formula.names) & set(names) | {rate.stored} - {""}
+    if may_reverse(rate, len(names), parameters):
+        stops = len(reactants) == len(products) == 1 and read == reactants | products
+    else:
+        stops = not reactants or (len(reactants) == 1 and read == reactants)
+    linear = stops and is_linear(rate, len(names), parameters)
+    return RateLaw(tuple(made.get(name, 0.0) for name in names), rate, linear)
 
 
 def may_be_field(name: str) -> bool:

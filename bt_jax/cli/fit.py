@@ -103,7 +103,9 @@ def fit(
             for name, x in curves[0].model.parameters.items()
             if name not in (*ranges, against) and not np.ndim(x)
         }
-        report = _report(found, held, notes, quantity, units=bool(study.tables.medium))
+        report = _report(
+            found, held, notes, quantity, study.tables.units if study.tables.medium else {}
+        )
         if figure:
             from bt_jax.plot.fit import plot_fit
 
@@ -137,7 +139,11 @@ def _fields(estimates: dict[str, "Estimate"]) -> dict[str, Any]:
 
 
 def _report(
-    found: "Fit", held: dict[str, float], reader_notes: list[str], quantity: str, units: bool
+    found: "Fit",
+    held: dict[str, float],
+    reader_notes: list[str],
+    quantity: str,
+    units: dict[str, str],
 ) -> Report:
     names = list(found.parameters)
     lines = {"No fit": found.rejection} if found.rejection else {}

@@ -53,7 +53,7 @@ def flow(
             "Permeability": in_units if math.isfinite(k) else "infinite (plug flow)",
             "Pressure drop": "needs `velocity` and `viscosity` in [flow]"
             if drop is None
-            else f"{drop:.6g} Pa at {study.parameters['velocity']:g} m/s",
+            else f"{drop:.6g} Pa at {study.numbers['velocity']:g} m/s",
             "Tortuosity": f"{tau:.6g}" if math.isfinite(tau) else "infinite (no path in the pores)",
             "Porosity": f"{medium.porosity:.4f}, connected {medium.connected_porosity:.4f}",
         },
@@ -85,9 +85,9 @@ def flow(
 
 def _pressure_drop(study: "Case") -> float | None:
     viscosity = study.tables.flow.viscosity
-    if viscosity is None or "velocity" not in study.parameters:
+    if viscosity is None or "velocity" not in study.numbers:
         return None
-    return float(study.flow.pressure_drop(study.parameters["velocity"], viscosity))
+    return float(study.flow.pressure_drop(study.numbers["velocity"], viscosity))
 
 
 def _tortuosity(study: "Case") -> float:

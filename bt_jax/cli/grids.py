@@ -1,14 +1,14 @@
 """The option --over: lists and grids of parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError
-from bt_jax.core.units import RATIO, converted, is_quantity, unit_of
+from bt_jax.core.units import converted_by_name, is_quantity
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,11 +22,15 @@ Over = Annotated[
     ),
 ]
 
+Converter = Callable[[str, str], float]
+"""From a parameter's name and a value with its unit, to the number."""
+
 _FORMS = "--over takes NAME=V1,V2,... or NAME=START:STOP:COUNT, with :log for equal ratios"
-_PURE_NUMBERS = ("Pe", "Da")
 
 
-def parse_grid(over: Sequence[str] | None) -> dict[str, "np.ndarray"]:
+def parse_grid(
+    over: Sequence[str] | None, convert: Converter = converted_by_name
+) -> dict[str, "np.ndarray"]:
     """Every combination of the values that --over gives, in SI units; the first name is slowest."""
     import numpy as np
 
@@ -37,18 +41,22 @@ def parse_grid(over: Sequence[str] | None) -> dict[str, "np.ndarray"]:
             raise InputError(f"{_FORMS}, not {option!r}.")
         if name in axes:
             raise InputError(f"--over names {name} twice. List all of its values in one.")
-        axes[name] = _span(name, text) if ":" in text else np.array(_values(name, text.split(",")))
+        axes[name] = (
+            _span(name, text, convert)
+            if ":" in text
+            else np.array(_values(name, text.split(","), convert))
+        )
         sizes.SAMPLES.require(math.prod(map(len, axes.values())))
     grid = np.meshgrid(*axes.values(), indexing="ij")
     return {name: values.ravel() for name, values in zip(axes, grid, strict=True)}
 
 
-def _span(name: str, text: str) -> "np.ndarray":
+def _span(name: str, text: str, convert: Converter) -> "np.ndarray":
     import numpy as np
 
     match [part.strip() for part in text.split(":")]:
         case [start, stop, count, *log] if count.isdecimal() and log in ([], ["log"]):
-            first, last = _values(name, [start, stop])
+            first, last = _values(name, [start, stop], convert)
         case _:
             raise InputError(f"{_FORMS}, not {name}={text}.")
     sizes.SAMPLES.require(int(count))
@@ -59,14 +67,12 @@ def _span(name: str, text: str) -> "np.ndarray":
     return (np.geomspace if log else np.linspace)(first, last, int(count))
 
 
-def _values(name: str, texts: list[str]) -> list[float]:
+def _values(name: str, texts: list[str], convert: Converter) -> list[float]:
     if not any(map(is_quantity, texts)):
         return [_number(name, text) for text in texts]
     if not all(map(is_quantity, texts)):  # in 200,250degC the first would be in kelvin
         raise InputError(f"--over {name}: give each value its unit, or none of them.")
-    if unit_of(name) == RATIO or name in _PURE_NUMBERS:
-        raise InputError(f"--over {name} takes plain numbers, not {texts[0]!r}: it is a ratio.")
-    return [converted(name, text, unit_of(name) or None) for text in texts]
+    return [convert(name, text) for text in texts]
 
 
 def _number(name: str, text: str) -> float:

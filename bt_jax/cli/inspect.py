@@ -47,11 +47,10 @@ def _surrogate(path: Path, figure: Path | None) -> Report:
 
 
 def _medium(case: Path, figure: Path | None) -> Report:
-    from bt_jax.case.memory import curve_job, needed_memory
+    from bt_jax.case.memory import needed_memory, rungs_of
     from bt_jax.medium import surface_areas
     from bt_jax.plot.slices import plot_medium
     from bt_jax.runtime import machine
-    from bt_jax.transport.walls import count_rungs
 
     with Display() as display, display.doing("Reading the medium"):
         study = open_case(case)
@@ -59,9 +58,9 @@ def _medium(case: Path, figure: Path | None) -> Report:
     medium = stages[-1][1]
     shares = medium.fractions
     areas, volume = surface_areas(medium), medium.phases.size * medium.voxel_size**3
-    job = curve_job(study.tables.transport.reaction if study.tables.transport else "linear")
+    job = study.curve_job
     walls = study.tables.transport.walls if study.tables.transport else "smooth"
-    rungs = count_rungs(medium, walls, study.tables.parameters | study.tables.ranges)
+    rungs = rungs_of(job, medium, walls, study.tables.parameters | study.tables.ranges)
     memory = needed_memory(job, medium.phases.size, medium.reachable("fixed").sum(), rungs)
     steps = [
         {

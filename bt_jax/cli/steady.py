@@ -43,11 +43,12 @@ def steady(
     from bt_jax.transport.steady import steady as solve
 
     claim(out, force, ".csv")
-    points, values = parse_grid(over), split_settings(settings)
+    study = open_case(case)
+    points, values = parse_grid(over, study.converted), split_settings(settings)
     if both := points.keys() & values.keys():
         raise InputError(f"Give {min(both)} with --over or with --set, but not both.")
     first = {name: float(x[0]) for name, x in points.items()}
-    study = open_case(case).with_values(**values, **first)
+    study = study.with_values(**values, **first)
     if missing := study.unstated:
         raise InputError(f"Give {' and '.join(missing)} a value in [parameters], or with --over.")
     with Display() as display:

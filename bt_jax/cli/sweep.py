@@ -48,7 +48,10 @@ def sweep(
 
     claim(out, force=True, suffix=".nc")  # the sweep tells its own earlier file from another's
     claim(table, force, ".csv")
-    study, points = open_case(case, against), parse_grid(over)
+    study = open_case(case, against)
+    if points := parse_grid(over, study.converted):
+        lacking = points.keys() - study.parameters.keys()
+        study = study.with_values(**{name: float(points[name][0]) for name in lacking})
     _check_choice(study, samples, points)
     count = samples or max(map(len, points.values()), default=1)
     sizes.require_curves(count, len(study.times))  # before the flow is solved

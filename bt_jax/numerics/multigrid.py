@@ -1,7 +1,8 @@
 """Aggregation multigrid in float32: the preconditioner of every solve.
 
 Several species are relaxed together, cell by cell, so that a fast reaction between them does not
-slow it down. Inside a cycle, a vector is a list with one array for each species.
+slow it down. They take float64, or that reaction would magnify the rounding.
+Inside a cycle, a vector is a list with one array for each species.
 """
 
 import dataclasses
@@ -102,13 +103,13 @@ class Multigrid(eqx.Module):
         inverses, diagonals = [], []
         for depth, level in enumerate(self.levels):
             diagonal = _stable(sink) + blocks.diagonal(level.coupling)
-            inverses.append(blocks.inverse(diagonal).astype(jnp.float32))
-            diagonals.append(diagonal.astype(jnp.float32) if _twice(depth) else None)
+            inverses.append(blocks.inverse(diagonal).astype(self._dtype))
+            diagonals.append(diagonal.astype(self._dtype) if _twice(depth) else None)
             size = level.step.neighbours.shape[1]
             rows = sink.reshape(-1, sink.shape[-1])
             summed = [jax.ops.segment_sum(row, level.step.parent, size) for row in rows]
             sink = jnp.stack(summed).reshape(*sink.shape[:2], size)
-        inverses.append(_inverse(*self.coarsest, _stable(sink)).astype(jnp.float32))
+        inverses.append(_inverse(*self.coarsest, _stable(sink)).astype(self._dtype))
         return dataclasses.replace(
             self, sink=total, inverses=tuple(inverses), diagonals=tuple(diagonals)
         )
@@ -123,8 +124,12 @@ class Multigrid(eqx.Module):
 
     @jax.jit  # traced once, however many solves hold it
     def __call__(self, residual: Array) -> Array:
-        parts = jnp.split(residual.astype(jnp.float32), len(self.sink))
+        parts = jnp.split(residual.astype(self._dtype), len(self.sink))
         return stored(jnp.concatenate(self._cycle(0, parts)).astype(residual.dtype))
+
+    @property
+    def _dtype(self) -> type:
+        return jnp.float32 if len(self.sink) == 1 else jnp.float64
 
     def _coarse_solve(self, depth: int, rhs: Vector) -> Vector:
         if depth == len(self.levels) or (diagonal := self.diagonals[depth]) is None:

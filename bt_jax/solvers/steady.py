@@ -1,5 +1,7 @@
 """The steady state as a solver: its curve has the same value at all times."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
@@ -29,6 +31,8 @@ class SteadyState(Solver):
     ) -> Solution:
         level = feed.values[..., -1]
         system = ReactiveSystem.of(equations, parameters, feed, self.tolerance, jnp.zeros(()))
+        # What is stored at equilibrium only delays the steady state.
+        system = replace(system, now=system.now._replace(sorption=None), typical=jnp.ones((1, 1)))
         operator, kinetics, _, transport = system.now
         start, mobile = equations.start(parameters), operator.transport.mobile
         full = jnp.pad(jnp.atleast_1d(level)[:mobile], (0, operator.transport.immobile))[:, None]

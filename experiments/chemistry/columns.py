@@ -1,5 +1,7 @@
 """Columns with published results."""
 
+import numpy as np
+
 from bt_jax import Chemistry, Feed, Isotherm, Reaction, ReactiveColumn, Species
 
 FEED, PULSE, VELOCITY, DISPERSION, CAPACITY, AFFINITIES = 10.0, 12.0, 0.1, 1e-5, 15.0, (0.1, 0.05)
@@ -24,6 +26,17 @@ def nitrification(length: float) -> ReactiveColumn:
     )
     stated = {"velocity": 1, "dispersion": 0.18}
     return ReactiveColumn(length, chemistry, stated, concentration="resident")
+
+
+def nitrification_exact(length: float, hours: float = 200) -> np.ndarray:
+    """The Bromwich integral of that chain's transform."""
+    s = 3 / hours + 1j * np.linspace(0, 10, 20_001)
+    a, b, c = 2 * s + 0.01, s + 0.1, s  # what each species takes up
+    roots = (1 - np.sqrt(1 + 4 * 0.18 * np.array([a, b, c]))) / 2
+    first, second, third = np.exp(roots * length / 0.18) / (1 - roots) / s
+    last = first / (b - a) / (c - a) + second / (a - b) / (c - b) + third / (a - c) / (b - c)
+    transforms = np.array([first, 0.01 * (first - second) / (b - a), 0.001 * last])
+    return np.trapezoid((np.exp(s * hours) * transforms).real, s.imag) / np.pi
 
 
 def magnesium() -> ReactiveColumn:

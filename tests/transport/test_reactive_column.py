@@ -18,10 +18,11 @@ def test_competitive_langmuir_meets_cadets_reference(data):
     assert solution.curve.min() >= 0 and abs(solution.mass_balance_error) < 1e-8
 
 
-def test_the_nitrification_chain_has_its_published_digits():
-    for length, published in (50, [0.606, 0.0665, 0.328]), (100, [0.182, 0.0307, 0.583]):
+def test_the_nitrification_chain_meets_its_laplace_transform_and_the_published_digits():
+    for length in 100, 50:
         (found,) = columns.nitrification(length)({}, [200.0])
-        np.testing.assert_allclose(found, published, rtol=3e-3)
+        np.testing.assert_allclose(found, columns.nitrification_exact(length), rtol=3e-4)
+    np.testing.assert_allclose(found, [0.606, 0.0665, 0.328], rtol=2e-3)
 
 
 def test_exchange_is_the_two_region_column_at_any_peclet_number():

@@ -15,6 +15,7 @@ from bt_jax import (
     Reaction,
     Species,
     solve_flow,
+    steady,
 )
 from bt_jax.core.solution import distance
 
@@ -142,6 +143,13 @@ def test_a_fast_reaction_takes_no_more_cycles_and_keeps_its_elements():
     assert work[1] < 2 * work[0]
     assert fast.curve.min() >= 0 and fast.curve[-1, 1] < slow.curve[-1, 1] / 4
     assert fast.curve[-1, 0] - fast.curve[-1, 1] == pytest.approx(0.4, abs=1e-8)
+
+
+def test_a_rate_stops_when_a_reactant_that_it_does_not_read_runs_out(flow):
+    species = {"CO": Species(1.0, 0.3), "O2": Species(0.1, 0.3)}
+    chemistry = Chemistry(species, [Reaction("CO + 0.5 O2 ->", "1e4 * CO")])
+    carbon, oxygen = steady(PoreModel(flow, SCAN, chemistry=chemistry, walls="voxels")).outlet[0]
+    assert 0 < oxygen < 0.05 and 1 - carbon == pytest.approx(2 * (0.1 - oxygen), abs=1e-8)
 
 
 A = {"A": Species(1.0, 0.3)}
