@@ -30,6 +30,7 @@ _PUBLIC = {
     "transport.steady": ["steady", "SteadyStates", "SteadyModel"],
     "surrogates": ["Source", "Surrogate", "ToleranceWarning", "train", "train_on_curves"],
     "inverse": ["Fit", "Measurement", "fit", "fit_jointly", "sample_posterior"],
+    "inverse.design": ["design", "Design"],
     "io.images": ["read_image", "read_voxel_size"],
     "io.quantities": ["read_curves", "read_series", "read_steady"],
     "io.results": ["Curves", "load_curves", "load_media_curves"],
