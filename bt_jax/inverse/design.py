@@ -76,8 +76,8 @@ def design(
         product: Raise this one's yield instead: what is made of it, over the reactant's feed.
         bounds: On each value. For `activity`, 0 and four times its mean unless given.
         fixed_mean: Keep the field's mean over `where`, which for `activity` is the loading.
-        where: A mask of the values to vary. Unless given, all zones of a column, or a scan's
-            reacting materials and inert voxels with a reacting surface.
+        where: A mask of the values to vary. Unless given, a scan's reacting materials and inert
+            voxels with a reacting surface; or a column's zones, but for one at an open end.
         tolerance: The gain that may remain, relative to the objective; for a conversion above a
             half, to what is left unconverted.
         max_steps: The most solves, each with its gradient.
@@ -223,8 +223,10 @@ def _with_field(model: Model, field: str) -> Model:
 
 def _reacting(model: Model, shape: tuple[int, ...]) -> np.ndarray:
     """Where there is catalyst. The pores count only if nothing else reacts."""
-    if not isinstance(model, PoreModel):
-        return np.ones(shape, bool)
+    if isinstance(model, ReactiveColumn):
+        # The last zone goes on past an open end, where no loading would count it.
+        return np.arange(shape[0]) < max(shape[0] - (model.end == "open"), 1)
+    assert isinstance(model, PoreModel)
     assert model.setup
     medium, equations = model.setup.flow.medium, model.equations
     if isinstance(equations, PoreMixture):

@@ -18,12 +18,11 @@ walls = "voxels"
 [species]
 A = {feed = 2, diffusivity = 1e-8}
 B = {diffusivity = 1e-8}
-C = {diffusivity = 1e-8}
 [[reactions]]
 equation = "A -> B"
 rate = "10 * A"
 [[reactions]]
-equation = "B -> C"
+equation = "B -> 0.2 A"
 rate = "20 * B"
 [parameters]
 washcoat_diffusivity = 0.2
