@@ -138,6 +138,16 @@ def curves(case: Case, samples: int, surrogate: bool) -> Iterator[Finding]:
         )
 
 
+def steady_states(case: Case, count: int) -> Iterator[Finding]:
+    """The steady solver, against where time steps end."""
+    model, exact = case.model.at_steady_state(), case.exact
+    # A pulse that never ends has the shape of the other feeds, and so needs no new program.
+    exact = exact.with_feed(bt_jax.Feed.pulse(1e9 * case.times[-1]))
+    for point in (case.point() for _ in range(count)):
+        found, end = model.solve(point, [0.0]), exact.with_tolerance(1e-7)(point, case.times * 1e7)
+        yield "Steady state", distance(end[-1:], found.curve), model.tolerance, found.error
+
+
 @jax.jit
 def _jacobian(model: bt_jax.Model, values: dict[str, Any], times: np.ndarray) -> dict[str, Any]:
     def curve(shift: jax.Array) -> jax.Array:
@@ -180,6 +190,8 @@ def examined(seed: int) -> list[Finding]:
     warnings.simplefilter("ignore", bt_jax.ToleranceWarning)
     case = Case.drawn(seed)
     findings = list(curves(case, 100, surrogate=seed % 5 == 0))
+    if seed % 2 == 0:
+        findings += steady_states(case, 10)
     if seed % 5 in (1, 2):  # these compile for longer than they run
         findings += [*gradients(case, 4), *intervals(case, 3)]
     return findings
@@ -203,8 +215,8 @@ def table(findings: list[Finding]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.trust", description=__doc__)
-    parser.add_argument("--first", type=int, default=300, help="Seeds below 300 are for tuning.")
-    parser.add_argument("--cases", type=int, default=18)
+    parser.add_argument("--first", type=int, default=400, help="Seeds below 400 are for tuning.")
+    parser.add_argument("--cases", type=int, default=20)
     options = parser.parse_args()
     seeds, findings = range(options.first, options.first + options.cases), []
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:

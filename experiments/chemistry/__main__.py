@@ -11,7 +11,8 @@ from bt_jax import fit
 from bt_jax.core.solution import distance
 from experiments.benchmark.measure import isolated, timed
 from experiments.benchmark.media import data
-from experiments.chemistry import cadet, columns, scans
+from experiments.chemistry import cadet, columns, scans, trust
+from experiments.trust import table as trust_table
 
 SCANS = "experiments.chemistry.scans"
 
@@ -84,13 +85,21 @@ def light_off(_: argparse.Namespace) -> None:
         row(f"grid_error={grid_error}", f"{run.seconds:.0f} s", run.note)
 
 
+def errors(options: argparse.Namespace) -> None:
+    print(trust_table(list(trust.findings(options.seed, options.count))))
+
+
 def main() -> None:
-    studies = {each.__name__: each for each in (published, langmuir, recovery, cost, light_off)}
+    studies = {
+        each.__name__: each for each in (published, langmuir, recovery, cost, light_off, errors)
+    }
     parser = argparse.ArgumentParser(prog="python -m experiments.chemistry", description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--cadet", type=Path, help="The folder that holds bin/cadet-cli.")
     parser.add_argument("--tolerances", type=float, nargs="+", default=[0.06, 0.02, 1e-3])
     parser.add_argument("--media", nargs="+", default=["wall"])
+    parser.add_argument("--seed", type=int, default=400, help="Seeds below 400 are for tuning.")
+    parser.add_argument("--count", type=int, default=30)
     options = parser.parse_args()
     scans.start_jax()
     studies[options.study](options)

@@ -45,4 +45,4 @@ def magnesium() -> ReactiveColumn:
         {"Mg": Species(10)}, isotherms=[Isotherm("Mg", "0.884 / 0.633 * K * Mg**beta")]
     )
     stated = {"velocity": 6.495 / 0.633, "dispersion": "2.727 * velocity", "K": 1.0, "beta": 1.0}
-    return ReactiveColumn(10.75, chemistry, stated, end="closed", feed=Feed.pulse(14.919))
+    return ReactiveColumn(10.75, chemistry, stated, feed=Feed.pulse(14.919))

@@ -23,6 +23,7 @@ _REVERSAL = 0.3  # of any one unknown, that the second iteration may take back
 _CORRECTION = 0.1  # the RMS of the second iteration, relative to the state
 _NEAR = 0.05  # of any one unknown: a change from which Newton's method is tried
 _LEAP = 0.5  # and the most that it may then change one
+_PATIENCE = 8  # failed steps, after which any sample takes the higher slopes: a reactant runs out
 _GROWTH = 0.25, 1000.0  # the least and most from one step to the next
 _SOLVES = 0.003  # their accuracy, which leaves a relative residual of a tenth of it
 _SAFETY = 10.0  # on the error that the last two iterations predict
@@ -70,7 +71,8 @@ def steady_state(problem: tuple[System, Array, Array], emptying: Array, toleranc
             )
             return (y + change, solver), change
 
-        own = system.with_least_order(jnp.where(now.newton, -jnp.inf, 1.0 * emptying))
+        secants = emptying | (now.counts["rejected"] >= _PATIENCE)
+        own = system.with_least_order(jnp.where(now.newton, -jnp.inf, 1.0 * secants))
         solver = own.solver(now.y, feed, 1 / now.length, floor, system.care_for(_SOLVES))
         (y, solver), changes = lax.scan(iterate, (now.y, solver), length=2)
         floor = jnp.maximum(abs(system.outlet(y, feed)), SMALLEST_CURVE)
