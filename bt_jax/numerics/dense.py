@@ -6,6 +6,11 @@ from jax import Array, lax
 
 from bt_jax.runtime.fusion import stored
 
+_SMALL, _PANEL = (
+    128,
+    16,
+)  # rows up to which one at a time is as fast; and those taken together above
+
 
 @jax.custom_jvp
 def inverse(matrix: Array) -> Array:
@@ -13,6 +18,8 @@ def inverse(matrix: Array) -> Array:
 
     LAPACK is ten times slower here, because its threads and XLA's fight for the same cores.
     """
+    if len(matrix) > _SMALL and len(matrix) % _PANEL == 0:
+        return _by_panels(matrix)
     index = jnp.arange(len(matrix))
 
     def eliminate(k: Array, a: Array) -> Array:
@@ -30,12 +37,18 @@ def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return result, -result @ tangents[0] @ result
 
 
-def inverse_by_blocks(matrix: Array, size: int) -> Array:
-    """`inverse`, `size` rows at a time, so that most of the work is in matrix products."""
-    if len(matrix) <= size:
-        return inverse(matrix)
-    first = inverse(matrix[:size, :size])
-    right, below = first @ matrix[:size, size:], matrix[size:, :size] @ first
-    rest = inverse_by_blocks(matrix[size:, size:] - matrix[size:, :size] @ right, size)
-    corner = -right @ rest
-    return jnp.block([[first - corner @ below, corner], [-rest @ below, rest]])
+def _by_panels(matrix: Array) -> Array:
+    """The same elimination, several rows at a time, so that its work is in matrix products."""
+    index = jnp.arange(len(matrix))
+
+    def eliminate(k: Array, a: Array) -> Array:
+        start = k * _PANEL
+        at = index == start + jnp.arange(_PANEL)[:, None]
+        rows, columns = (lax.dynamic_slice_in_dim(a, start, _PANEL, axis) for axis in (0, 1))
+        pivot = inverse(lax.dynamic_slice_in_dim(rows, start, _PANEL, axis=1))
+        rows = pivot @ jnp.where(at.any(axis=0), at, rows)
+        return lax.dynamic_update_slice_in_dim(
+            jnp.where(at.any(axis=0), 0, a) - columns @ rows, rows, start, 0
+        )
+
+    return lax.fori_loop(0, len(matrix) // _PANEL, eliminate, matrix)

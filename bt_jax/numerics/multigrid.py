@@ -234,4 +234,4 @@ def _inverse(neighbours: Array, weights: Array, sink: Array) -> Array:
     matrix = (local[..., None] * jnp.eye(size)).swapaxes(1, 2).reshape(len(used), -1)
     rows = jnp.arange(len(used)).reshape(species, 1, size)
     matrix = matrix.at[rows, rows[..., :1] + neighbours].add(-weights) + jnp.diag(~used)
-    return dense.inverse_by_blocks(matrix, size) * used * used[:, None]
+    return dense.inverse(matrix) * used * used[:, None]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bt_jax import fit
+from bt_jax import ColumnModel, SteadyModel, fit, read_curves, read_series
 from bt_jax.core.solution import distance
 from experiments.benchmark.measure import isolated, timed
 from experiments.benchmark.media import data
@@ -85,13 +85,30 @@ def light_off(_: argparse.Namespace) -> None:
         row(f"grid_error={grid_error}", f"{run.seconds:.0f} s", run.note)
 
 
+def ramp(_: argparse.Namespace) -> None:
+    """The start of a measured light-off of CO, before the bed heats itself."""
+    run = str(data("light-off")) + "/CO2_H2O_CO_"
+    inlet = read_series(run + "temp.txt", "T_in", "K", time_unit="min").values
+    gas = read_curves(run + "lightoff.txt", ["CO"], time_unit="min", value_unit="mol/L")["CO"]
+    fraction = gas.values * inlet  # the gas thins as it warms
+    conversion = 1 - fraction / np.median(fraction[inlet < inlet[0] + 20])
+    low = slice(np.argmax(conversion > 0.2))
+    stated = {"velocity": 1, "dispersion": 0.01, "temperature": 480, "k480": 0.1, "E": 8e4}
+    stated["decay"] = "k480 * exp(-E / R * (1 / temperature - 1 / 480))"
+    model = SteadyModel(ColumnModel(1, stated, end="closed"), "temperature")
+    found = fit(model, inlet[low], conversion[low], {"k480": (1e-3, 10), "E": (2e4, 3e5)})
+    row(f"{len(inlet[low])} points up to {inlet[low].max():.0f} K", found.rms_residuals)
+    print(found)
+
+
 def errors(options: argparse.Namespace) -> None:
     print(trust_table(list(trust.findings(options.seed, options.count))))
 
 
 def main() -> None:
     studies = {
-        each.__name__: each for each in (published, langmuir, recovery, cost, light_off, errors)
+        each.__name__: each
+        for each in (published, langmuir, recovery, cost, light_off, ramp, errors)
     }
     parser = argparse.ArgumentParser(prog="python -m experiments.chemistry", description=__doc__)
     parser.add_argument("study", choices=studies)

@@ -81,6 +81,7 @@ def test_pores_that_touch_along_an_edge_do_not_merge():
     assert not set(parent[:, 0, 0]) & set(parent[:, 1, 1])
 
 
-def test_the_dense_inverse():
-    matrix = rng.normal(size=(9, 9)) + 9 * np.eye(9)
+@pytest.mark.parametrize("size", [9, 144])
+def test_the_dense_inverse(size):
+    matrix = rng.normal(size=(size, size)) + size * np.eye(size)
     assert relative_error(inverse(jnp.asarray(matrix)), np.linalg.inv(matrix)) < 1e-14

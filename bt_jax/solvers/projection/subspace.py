@@ -21,6 +21,7 @@ from bt_jax.runtime.fusion import stored
 from bt_jax.solvers.equations import Operator
 from bt_jax.solvers.projection.exponential import respond
 
+_SIZES = (40, 104), (32, 64, 112)  # each one compiles; with several species, padding costs more
 _CHUNK = 4  # vectors read at a time: in float64 they must stay in the processor's cache
 
 
@@ -233,7 +234,7 @@ class Projected(NamedTuple):
     def sized(self, size: Array, work: Callable[["Projected"], Any]) -> Any:
         """`work` on the least of a few leading blocks that holds `size` vectors."""
         capacity = len(self.mass) // self.species
-        sizes = [*(s for s in (40, 104) if s < capacity), capacity]
+        sizes = [*(s for s in _SIZES[self.species > 1] if s < capacity), capacity]
         branches = [lambda p, s=s: work(p.leading(s)) for s in sizes]
         return lax.switch(jnp.sum(size > jnp.array(sizes)), branches, self)
 
