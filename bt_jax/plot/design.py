@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bt_jax.inverse.design import Design
 from bt_jax.medium import Medium, Phase
 from bt_jax.plot.figures import panels
-from bt_jax.plot.slices import _planes, _show
+from bt_jax.plot.slices import planes_of, show
 
 _BACKGROUND = ListedColormap(["white", "#c9ccd1"])  # pores, and solids without catalyst
 
@@ -32,10 +32,10 @@ def plot_design(design: Design, medium: Medium | None = None, field: str = "acti
         return figure
 
     def draw(axes: Any, values: np.ndarray, title: str, **style: Any) -> Any:
-        normal, solid = _planes(medium)[0], medium.phases != Phase.PORE.value
-        _show(axes, medium, solid, normal, cmap=_BACKGROUND, vmin=0, vmax=1)
+        normal, solid = planes_of(medium)[0], medium.phases != Phase.PORE.value
+        show(axes, medium, solid, normal, cmap=_BACKGROUND, vmin=0, vmax=1)
         axes.set_title(title, fontsize="medium")
-        return _show(axes, medium, np.where(design.where, values, np.nan), normal, **style)
+        return show(axes, medium, np.where(design.where, values, np.nan), normal, **style)
 
     low, high = design.bounds
     shown = draw(grid[0, 0], design.values, f"{field} after", cmap="viridis", vmin=low, vmax=high)

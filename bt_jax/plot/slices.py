@@ -28,7 +28,7 @@ _DECADES = 4  # of that scale; solves resolve no more
 
 def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
     """The middle slices of a medium, one row for each named stage of its preparation."""
-    planes = _planes(stages[0][1])
+    planes = planes_of(stages[0][1])
     size = (max(_PANEL * len(planes), 6), _PANEL * len(stages) + 0.4)
     figure, grid = panels(len(stages), len(planes), size, squeeze=False)
     for row, (name, medium) in zip(grid, stages, strict=True):
@@ -36,7 +36,7 @@ def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
         if medium.connected_porosity:
             kinds[(kinds == Phase.PORE.value) & ~medium.flowing] = len(medium.phase_names)
         for axes, normal in zip(row, planes, strict=True):
-            _show(axes, medium, kinds, normal, **_palette(medium))
+            show(axes, medium, kinds, normal, **_palette(medium))
         row[0].set_title(f"{name}: porosity {medium.porosity:.3f}", loc="left", fontsize="medium")
     handles = [
         Patch(facecolor=colour, label=name) for name, colour in _colours(stages[0][1]).items()
@@ -47,13 +47,13 @@ def plot_medium(stages: Sequence[tuple[str, Medium]]) -> Figure:
 
 def plot_flow(flow: Flow) -> Figure:
     """The speed in the middle slices."""
-    medium, planes = flow.medium, _planes(flow.medium)
+    medium, planes = flow.medium, planes_of(flow.medium)
     speed = np.where(flow.flowing, np.linalg.norm(centred_velocity(flow), axis=0), np.nan)
     top = np.nanpercentile(speed, 99.5)
     figure, grid = panels(1, len(planes), (_PANEL * len(planes) + 1, _PANEL), squeeze=False)
     for axes, normal in zip(grid[0], planes, strict=True):
-        _show(axes, medium, medium.phases, normal, **_palette(medium))
-        shown = _show(axes, medium, speed, normal, cmap="viridis", vmin=0, vmax=top)
+        show(axes, medium, medium.phases, normal, **_palette(medium))
+        shown = show(axes, medium, speed, normal, cmap="viridis", vmin=0, vmax=top)
     figure.colorbar(shown, ax=grid, label="speed / superficial velocity", extend="max")
     return figure
 
@@ -68,7 +68,7 @@ def plot_front(
     else:
         labelled = {"concentration / feed": np.asarray(fields)}
         columns, width = min(3, len(times)), _PANEL
-    rows, normal = -(-len(times) // columns), _planes(medium)[0]
+    rows, normal = -(-len(times) // columns), planes_of(medium)[0]
     aspect = medium.shape[3 - normal - medium.axis] / medium.shape[medium.axis]
     height = rows * len(labelled) * (width * min(max(aspect, 0.55), 1.2) + 0.1) + 1
     figure, grid = panels(
@@ -86,7 +86,7 @@ def plot_front(
         for axes, field in zip(block, frames, strict=False):
             axes.set_facecolor(_COLOURS["inert"])
             visible = field.clip(norm.vmin)  # a logarithm would hide 0 like a solid
-            shown = _show(axes, medium, visible, normal, cmap="GnBu", norm=norm)
+            shown = show(axes, medium, visible, normal, cmap="GnBu", norm=norm)
             _outline_materials(axes, medium, normal, shown.get_extent())
             axes.label_outer()
         below = "min" if isinstance(norm, LogNorm) else "neither"
@@ -125,7 +125,7 @@ def _palette(medium: Medium) -> dict[str, Any]:
     return {"cmap": ListedColormap(colours), "vmin": 0, "vmax": len(colours) - 1}
 
 
-def _planes(medium: Medium) -> list[int]:
+def planes_of(medium: Medium) -> list[int]:
     """The normals of the slices to show, those along the flow first."""
     sides = sorted((k for k in range(3) if k != medium.axis), key=lambda k: medium.shape[k])
     return sides[:1] if medium.shape[sides[0]] == 1 else [*sides, medium.axis]
@@ -160,7 +160,7 @@ def _middle(medium: Medium, volume: np.ndarray, normal: int) -> np.ndarray:
     return volume.transpose(normal, up, across)[medium.shape[normal] // 2]
 
 
-def _show(axes: Any, medium: Medium, volume: np.ndarray, normal: int, **style: Any) -> Any:
+def show(axes: Any, medium: Medium, volume: np.ndarray, normal: int, **style: Any) -> Any:
     (across, up), plane = _in_view(medium, normal), _middle(medium, volume, normal)
     unit, metres = next(
         (u, m)

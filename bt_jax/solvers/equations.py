@@ -103,6 +103,10 @@ class Equations(eqx.Module):
     def limiting(self, parameters: Parameters) -> Array:
         """From 0 to 1, how much of the limiter's flux belongs to the equations."""
 
+    def suits_projection(self, parameters: Parameters) -> bool:
+        """Whether a basis for these linear equations stays small enough to beat time steps."""
+        return True
+
     def kinetics(self, parameters: Parameters, width: Array | float) -> Kinetics:
         return Kinetics(self.reactions, parameters, width)
 

@@ -38,7 +38,7 @@ class SteadyState(Solver):
         full = jnp.pad(jnp.atleast_1d(level)[:mobile], (0, operator.transport.immobile))[:, None]
         moving = (jnp.arange(len(full)) < mobile)[:, None]
         start = system.state(jnp.where(self.saturated & moving, full, start))
-        y, status, counts = steady_state((system, start, level), self.saturated, self.tolerance)
+        y, status, counts, _ = steady_state((system, start, level), self.saturated, self.tolerance)
         curve = system.outlet(y, level)[..., None] * jnp.ones_like(times)
         rings = transport.may_ring & system.bounds.exceeded(curve, self.tolerance)
         status = jnp.where(rings & (status == Status.OK), Status.OVERSHOOT, status)

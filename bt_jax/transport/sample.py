@@ -83,10 +83,14 @@ class Sample(eqx.Module):
         }
         return {name: float(number) for name, number in numbers.items()}
 
+    def cell_peclet(self, parameters: Parameters, diffusivity: Array) -> Array:
+        """The highest in any phase, for this diffusivity in the pores."""
+        fastest = self.fastest / jnp.array(self.by_phase(parameters, "diffusivity", 1.0))
+        return fastest.max() * parameters["velocity"] * self.voxel_size / diffusivity
+
     def limiting(self, parameters: Parameters, diffusivity: Array) -> Array:
         """As `Equations.limiting`, for the least diffusivity in the pores."""
-        fastest = self.fastest / jnp.array(self.by_phase(parameters, "diffusivity", 1.0))
-        peclet = fastest.max() * parameters["velocity"] * self.voxel_size / diffusivity
+        peclet = self.cell_peclet(parameters, diffusivity)
         share = jnp.clip(peclet / self.onset - 1, 0, 1)
         return jnp.where(peclet > 2, share**2 * (3 - 2 * share), 0)
 

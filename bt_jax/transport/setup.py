@@ -63,6 +63,8 @@ class Setup:
         steps = TimeSteps(tolerance, self.max_steps)
         if not self.linear or self.method == "steps" or equations.limiting(parameters):
             return [steps]
+        if self.method == "auto" and not equations.suits_projection(parameters):
+            return [steps]
         return [Projection(tolerance), steps]
 
     def identity(self, parameters: Parameters) -> dict[str, str]:

@@ -24,6 +24,7 @@ from bt_jax.transport.sample import Sample
 from bt_jax.transport.solute import material_defaults, scan_limits
 from bt_jax.transport.walls import FILM
 
+_FEW_SPECIES, _FEW_VECTORS = 8, 4.0  # up to this cell Péclet number a species needs about 60
 _DILUTE = 0.01  # of its scale: where a species' rate constant is read, below most inhibition
 
 
@@ -57,6 +58,13 @@ class PoreMixture(Mixture):
     def limiting(self, parameters: Parameters) -> Array:
         slowest = self.mechanism.of_mobile("diffusivity", parameters).min()
         return self.sample.limiting(parameters, slowest)
+
+    def suits_projection(self, parameters: Parameters) -> bool:
+        """Its dense algebra grows with the cube of all species' vectors together."""
+        species = len(self.mechanism.names)
+        slowest = self.mechanism.of_mobile("diffusivity", parameters).min()
+        diffusive = self.sample.cell_peclet(parameters, slowest) <= _FEW_VECTORS
+        return species == 1 or (species <= _FEW_SPECIES and bool(diffusive))
 
     def operator(self, parameters: Parameters) -> Operator:
         sample, mesh = self.sample, self.sample.mesh

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.optimize import fsolve
 
 from bt_jax import (
     Chemistry,
@@ -150,6 +151,20 @@ def test_a_rate_stops_when_a_reactant_that_it_does_not_read_runs_out(flow):
     chemistry = Chemistry(species, [Reaction("CO + 0.5 O2 ->", "1e4 * CO")])
     carbon, oxygen = steady(PoreModel(flow, SCAN, chemistry=chemistry, walls="voxels")).outlet[0]
     assert 0 < oxygen < 0.05 and 1 - carbon == pytest.approx(2 * (0.1 - oxygen), abs=1e-8)
+
+
+def test_a_balance_of_sites_is_steady_however_slowly_it_settles(flow):
+    sites = {"S": Species(fixed_in="washcoat", initial="sites"), "AS": Species(fixed_in="washcoat")}
+    steps = [Reaction("A + S -> AS", "30 * A * S / sites"), Reaction("AS -> S", "5 * AS / sites")]
+    chemistry = Chemistry({"A": Species(1.0, 0.3)} | sites, steps)
+    model = PoreModel(flow, SCAN | {"sites": 1}, chemistry=chemistry, walls="voxels")
+    matrix, source, probe = transport_matrix(flow, 0.3)
+    coat = (flow.medium.phases == 2).ravel()
+    c = fsolve(
+        lambda c: source - matrix @ c - coat * 150 * c / (30 * c + 5), 0 * source, xtol=1e-12
+    )
+    found = steady(model, {"sites": [1e-4, 1, 1e9]})
+    np.testing.assert_allclose(found.outlet[:, 0], probe @ c, rtol=1e-6)
 
 
 A = {"A": Species(1.0, 0.3)}

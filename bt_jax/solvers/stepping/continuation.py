@@ -18,6 +18,10 @@ from bt_jax.core.solution import SMALLEST_CURVE, Status
 from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
 
 _FOREVER = 1e15  # times a cell's time scale. At infinity, a store's matrix would be singular
+_LONG = 1e9  # likewise, with immobile species: in longer steps, rounding shifts their sum of sites
+_SLOW = (
+    100.0  # steps grow by this while each leaves more than its inverse to the next
+)
 _FIRST = 100.0  # likewise: a first step that few rates notice
 _REVERSAL = 0.3  # of any one unknown, that the second iteration may take back
 _CORRECTION = 0.1  # the RMS of the second iteration, relative to the state
@@ -32,17 +36,19 @@ _FLOOR = 0.02  # of a concentration's scale: the path need not be followed below
 
 
 class Steady(NamedTuple):
-    """A state, with a `Status` and the work done."""
+    """A state, with a `Status`, the work done and the length of the last step."""
 
     y: Array
     status: Array
     counts: dict[str, Array]
+    horizon: Array
 
 
 class _State(NamedTuple):
     """`newton` says whether the next step takes the true slopes, as it does from `near` on.
 
-    If they fail, the search returns to its `anchor`.
+    If they fail, the search returns to its `anchor`. No step is longer than `horizon`, and
+    `change` is that of the last one that was as long.
     """
 
     y: Array
@@ -50,6 +56,8 @@ class _State(NamedTuple):
     length: Array
     newton: Array
     near: Array
+    horizon: Array
+    change: Array
     done: Array
     counts: dict[str, Array]
 
@@ -58,10 +66,10 @@ class _State(NamedTuple):
 def steady_state(problem: tuple[System, Array, Array], emptying: Array, tolerance: Array) -> Steady:
     """For a system, its start and a constant feed, to within `tolerance`."""
     system, start, feed = problem
-    horizon = _FOREVER * system.time_scale
+    forever = _FOREVER * system.time_scale
 
     def advanced(now: _State) -> _State:
-        last = now.length >= horizon
+        last = now.length >= now.horizon
         floor = jnp.clip(abs(system.outlet(now.y, feed)), SMALLEST_CURVE, _FLOOR)
 
         def iterate(known: tuple[Array, StageSolver], _: None) -> tuple[Any, Array]:
@@ -91,15 +99,23 @@ def steady_state(problem: tuple[System, Array, Array], emptying: Array, toleranc
         near = jnp.where(
             now.newton & ~accepted, now.near / 2, jnp.where(moved > 2 * _NEAR, _NEAR, now.near)
         )
+        exact = last & accepted & (now.newton | system.linear)
+        slow = exact & (second < first / _SLOW) & (_SLOW * first > now.change)
+        horizon = jnp.minimum(now.horizon * jnp.where(slow, _SLOW, 1), forever)
+        converged = (left <= tolerance) & (
+            (now.horizon >= forever) | (_SAFETY * first <= tolerance)
+        )
         work = {"steps": accepted, "rejected": ~accepted, "cycles": solver.cycles}
         return _State(
-            jnp.where(accepted, y, now.anchor),
-            jnp.where(accepted & ~now.newton, y, now.anchor),
-            jnp.where(now.newton | (last & accepted), horizon, jnp.minimum(length, horizon)),
-            last & accepted & (now.newton | (moved < near)),
-            near,
-            last & accepted & (now.newton | system.linear) & (settled | (left <= tolerance)),
-            {name: count + work[name] for name, count in now.counts.items()},
+            y=jnp.where(accepted, y, now.anchor),
+            anchor=jnp.where(accepted & ~now.newton, y, now.anchor),
+            length=jnp.where(now.newton | (last & accepted), horizon, jnp.minimum(length, horizon)),
+            newton=last & accepted & (now.newton | (moved < near)),
+            near=near,
+            horizon=horizon,
+            change=jnp.where(exact, first, jnp.inf),
+            done=exact & (settled | converged),
+            counts={name: count + work[name] for name, count in now.counts.items()},
         )
 
     def unfinished(now: _State) -> Array:
@@ -107,13 +123,14 @@ def steady_state(problem: tuple[System, Array, Array], emptying: Array, toleranc
         return ~now.done & ~lost & (now.counts["steps"] + now.counts["rejected"] < _MOST_STEPS)
 
     counts = dict.fromkeys(("steps", "rejected", "cycles"), jnp.array(0))
-    length = horizon if system.linear else _FIRST * system.time_scale
-    end = lax.while_loop(
-        unfinished,
-        advanced,
-        _State(start, start, length, jnp.array(False), jnp.array(_NEAR), jnp.array(False), counts),
+    horizon = _LONG * system.time_scale if system.has_immobile else forever
+    length, no = horizon if system.linear else _FIRST * system.time_scale, jnp.array(False)
+    begin = _State(
+        start, start, length, no, jnp.array(_NEAR), horizon, jnp.array(jnp.inf), no, counts
     )
-    return Steady(end.y, jnp.where(end.done, Status.OK, Status.NOT_CONVERGED), end.counts)
+    end = lax.while_loop(unfinished, advanced, begin)
+    status = jnp.where(end.done, Status.OK, Status.NOT_CONVERGED)
+    return Steady(end.y, status, end.counts, end.horizon)
 
 
 @steady_state.def_jvp
@@ -121,7 +138,7 @@ def _steady_state_jvp(primals: Any, tangents: Any) -> tuple[Steady, Steady]:
     """By the implicit function theorem. The start counts only in what no reaction changes."""
     problem, (system, start, feed) = primals[0], primals[0]
     found = steady_state(*primals)
-    shift = 1 / (_FOREVER * lax.stop_gradient(system.time_scale))
+    shift = 1 / (_SLOW * found.horizon)
 
     def defect(problem: tuple[System, Array, Array]) -> Array:
         own, begin, level = problem
@@ -130,4 +147,4 @@ def _steady_state_jvp(primals: Any, tangents: Any) -> tuple[Steady, Steady]:
     floor = jnp.full_like(system.outlet(start, feed), _FLOOR)
     solver = lax.stop_gradient(system.solver(found.y, feed, shift, floor, jnp.ones(())))
     slope = solver.solve(eqx.filter_jvp(defect, (problem,), tangents[:1])[1])
-    return found, Steady(slope, None, dict.fromkeys(found.counts))  # type: ignore[arg-type]
+    return found, Steady(slope, None, dict.fromkeys(found.counts), None)  # type: ignore[arg-type]

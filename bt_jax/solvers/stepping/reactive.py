@@ -154,6 +154,10 @@ class ReactiveSystem(System):
     def linear(self) -> bool:
         return self.now.sorption is None and all(law.linear for law in self.now.kinetics.reactions)
 
+    @property
+    def has_immobile(self) -> bool:
+        return bool(self.now.operator.transport.immobile)
+
     def with_least_order(self, order: Array) -> Self:
         return replace(self, least_order=order)
 

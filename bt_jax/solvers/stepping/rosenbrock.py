@@ -106,6 +106,11 @@ class System(eqx.Module):
         """Whether `change` is linear in `y`, but for any limiter."""
         return False
 
+    @property
+    def has_immobile(self) -> bool:
+        """Whether some of `y` never leaves its place."""
+        return False
+
     def with_least_order(self, order: Array) -> Self:
         """With solvers that take no rate to be of a lower order in a reactant than this."""
         return self

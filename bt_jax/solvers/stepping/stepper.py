@@ -88,7 +88,7 @@ def march(
     start, status = clean, jnp.array(int(Status.OK))
     if feed.steady_before:
         accuracy = lax.stop_gradient(_STEADY * system.tolerance)
-        start, status, _ = steady_state((system, clean, feed.initial), jnp.array(False), accuracy)
+        start, status, *_ = steady_state((system, clean, feed.initial), jnp.array(False), accuracy)
     instants = jnp.zeros(0) if instants is None else instants
     expected = _expected(feed, times) if expected is None else expected
     outlet = system.outlet(start, feed.initial)
