@@ -36,6 +36,8 @@ _PUBLIC = {
     "io.surrogates": ["load", "save"],
     "io.tables": ["read_curve"],
     "case": ["Case", "load_case"],
+    "case.upscaled": ["upscale", "Upscaled"],
+    "case.representative": ["variability", "Variability"],
     "sweeps": ["sweep", "sweep_media"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, steady, sweep, train
+from bt_jax.cli import demo, fit, flow, inspect, predict, simulate, steady, sweep, train, upscale
 from bt_jax.cli.command import register
 from bt_jax.core.errors import BtJaxError
 
@@ -28,6 +28,7 @@ for _command in (
     train.train,
     predict.predict,
     fit.fit,
+    upscale.upscale,
 ):
     register(app, _command)
 
