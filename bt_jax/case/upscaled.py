@@ -18,6 +18,7 @@ from bt_jax.io.files import atomic
 from bt_jax.transport.steady import steady
 
 _POOR = 0.05  # a curve error, or a difference in conversion, that calls for a note
+_DIGITS = 9  # in the file: enough to keep the steady conversion
 _HEADER = """\
 # A closed column that stands for a scan, in SI units. Its dispersion, exchange and effective rates
 # hold at this velocity and with these parameters only.
@@ -49,6 +50,18 @@ class Upscaled:
     column_conversion: np.ndarray
     notes: list[str]
 
+    @property
+    def effective_rate(self) -> float | None:
+        """For a column of one solute, the steady uptake of both regions over c, in 1/s."""
+        if self.curve_errors:
+            return None
+        p, table = self.column.parameters, self.column.tables.column
+        if not (table and p.get("immobile_decay")):
+            return p["decay"]
+        return p["decay"] + 1 / (
+            table.length / (p["omega"] * p["velocity"]) + 1 / p["immobile_decay"]
+        )
+
     def save(self) -> None:
         """Write the column's case file, at the path that `upscale` was given."""
         with atomic(self.column.path) as draft:
@@ -75,7 +88,8 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     document = _moved(document, case.path.parent, path.parent)
 
     def written(values: dict[str, float]) -> Case:
-        parameters = document.get("parameters", {}) | values
+        rounded = {name: float(f"{x:.{_DIGITS}g}") for name, x in values.items()}
+        parameters = document.get("parameters", {}) | rounded
         text = _HEADER + tomli_w.dumps(document | {"parameters": parameters})
         return Case(path, text, CaseFile.parse(text, "the upscaled column"))
 
@@ -86,7 +100,7 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     curve = np.asarray(solution.curve)
     at, target = telling_curve(model, bed, times, curve)
     if draft is None:
-        values = linear_column(model, at, target, 1 - float(conversion), progress)
+        values = linear_column(bed, model.feed, at, target, 1 - float(conversion), progress)
         document["column"]["model"] = "two-region" if "beta" in values else "equilibrium"
     else:
         values, _ = closest(draft, at, target.reshape(len(at), -1), free, progress)
@@ -95,12 +109,18 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     errors = np.sqrt(np.mean((own.reshape(curve.shape) - curve) ** 2, axis=0))
     errors = np.atleast_1d(errors / sizes_of(model, curve))
     conversions = conversion, _conversion(column.model).reshape(conversion.shape)
-    notes = _notes(model, errors.max(), *conversions)
+    notes = _notes(model, bed, errors.max(), *conversions)
     if front := model.unresolved_front({}, solution):
         notes.append(f"The sample's own front is unresolved. {front}")
     by_species = dict(zip(column.model.outputs, errors.tolist(), strict=False))
     return Upscaled(
-        column, float(errors.max()), by_species, curve, own.reshape(curve.shape), *conversions, notes
+        column,
+        float(errors.max()),
+        by_species,
+        curve,
+        own.reshape(curve.shape),
+        *conversions,
+        notes,
     )
 
 
@@ -130,18 +150,19 @@ def _moved(table: Any, source: Path, target: Path) -> Any:
     if not isinstance(table, dict):
         return table
     moved = {key: _moved(part, source, target) for key, part in table.items()}
-    if isinstance(file := table.get("table"), str) and not table.keys() & {"velocity"}:
+    # Only [parameters] has a velocity, and its `table` would be a formula.
+    if isinstance(file := table.get("table"), str) and "velocity" not in table:
         moved["table"] = os.path.relpath((source / file).resolve(), target.resolve())
     return moved
 
 
-def _notes(model: Any, error: float, sample: np.ndarray, column: np.ndarray) -> list[str]:
+def _notes(model: Any, bed: Bed, error: float, sample: np.ndarray, column: np.ndarray) -> list[str]:
     notes = []
     if error > _POOR:
         notes.append(f"No column that was tried follows this sample: it is {error:.0%} off.")
     if (abs(sample - column) > _POOR).any():
         notes.append("The column was fitted to the curve, and misses the steady conversion.")
-    if (model.setup.inlet, model.setup.outlet) != ("flux", "flux"):
+    if not bed.by_flux:
         notes.append(
             "A column's inlet and outlet go by flux, and the sample's do not. The fitted values "
             "make up for that, so they are not the medium's own."

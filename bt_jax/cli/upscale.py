@@ -31,7 +31,7 @@ def upscale(
     figure: Picture = None,
     force: Force = False,
 ) -> Report:
-    """Find the closed column that stands for the sample, and how far its curve is from the sample's.
+    """Find the closed column that stands for the sample, and the error of its curve.
 
     With [media], also compare those, and say whether the sample is representative.
     """
@@ -77,6 +77,9 @@ def _report(found: "Upscaled") -> Report:
     }
     if len(errors) > 1:
         lines["Curve error"] += f" in {max(errors, key=lambda name: errors[name])}, the worst"
+    if rate := found.effective_rate:
+        lines["Effective rate"] = f"{rate:.4g} 1/s, for each m³ of moving fluid"
+    data["effective_rate"] = rate
     data |= {"curve_error": found.curve_error, "curve_errors": errors, "notes": found.notes}
     for key, own in ("sample", found.sample_conversion), ("column", found.column_conversion):
         fed = {n: x for n, x in zip(errors, own.flat, strict=False) if not np.isnan(x)}
@@ -105,5 +108,6 @@ def _add_media(report: Report, found: "Variability") -> None:
     report.lines["Representative"] = (
         f"{'Yes' if found.representative else 'No'}. The sample's {worst} is the least certain, by "
         f"about {found.uncertainty[worst]:.1%}; up to {REPRESENTATIVE:.0%} passes."
-        + f" {blocked} of the media let no flow through." * bool(blocked)
+        + f" {blocked} of the media let no flow through."
+        * bool(blocked)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from bt_jax.chemistry.mechanism import SURFACE
+from bt_jax.core.feed import Feed
 from bt_jax.core.model import Model, Progress
 from bt_jax.core.parameters import Limits, Parameters
 from bt_jax.core.solution import SMALLEST_CURVE, Solution
@@ -42,12 +43,14 @@ class Bed(NamedTuple):
         velocity: Of the moving fluid: that in the pores, and in materials that carry flow.
         retardation: All that the sample holds at equilibrium, over what the moving fluid does.
         shares: The m³ or m² of each place, for each m³ of moving fluid.
+        by_flux: Whether the inlet and the outlet are those of a closed column.
     """
 
     length: float
     velocity: float
     retardation: float
     shares: dict[str, float]
+    by_flux: bool = True
 
     @classmethod
     def of(cls, model: PoreModel) -> Self:
@@ -67,7 +70,8 @@ class Bed(NamedTuple):
             area = surface_areas(medium).get("pore/inert", 0.0)
             shares[SURFACE] = area / (medium.phases.size * medium.voxel_size**3 * fluid)
         velocity, held = float(values["velocity"]) / fluid, float(volumes @ capacities)
-        return cls(medium.length, velocity, held / fluid, shares)
+        by_flux = model.setup.inlet == model.setup.outlet == "flux"
+        return cls(medium.length, velocity, held / fluid, shares, by_flux)
 
     @property
     def passage(self) -> float:
@@ -125,13 +129,11 @@ def closest(
 
 
 def linear_column(
-    model: PoreModel, times: np.ndarray, curve: np.ndarray, outlet: float, progress: Progress
+    bed: Bed, feed: Feed, times: np.ndarray, curve: np.ndarray, outlet: float, progress: Progress
 ) -> dict[str, float]:
     """The parameters of the column for a linear rate that has the sample's steady `outlet`."""
-    assert model.setup
-    bed = Bed.of(model)
     free: Free = {"dispersion": bed.dispersions}
-    if (model.setup.inlet, model.setup.outlet) != ("flux", "flux"):
+    if not bed.by_flux:
         # The mean residence time is then no longer the capacity over the flow.
         free["retardation"] = 1e-3 * bed.retardation, bed.retardation, 10 * bed.retardation
     second: Free = {"beta": (1e-2 / bed.retardation, 0.9 / bed.retardation, 1.0)}
@@ -143,9 +145,11 @@ def linear_column(
         stated = {"velocity": bed.velocity, "retardation": bed.retardation, "immobile_share": 0.0}
         stated |= {name: own[1] for name, own in free.items()}
         stated["outlet"] = float(np.clip(outlet, _LOWEST_OUTLET, 1))
-        column = ColumnModel(bed.length, model=kind, end="closed", feed=model.feed)
+        column = ColumnModel(bed.length, model=kind, end="closed", feed=feed)
         matched = _Matched(jax.device_put(jax.tree.map(np.float64, stated)), column)
         values, error = closest(matched, times, curve, free, progress)
+        if "immobile_share" in values:  # the search stops just short of a range's end
+            values["immobile_share"] = round(values["immobile_share"], 5)
         found = _resolved(column, matched.parameters | jax.tree.map(np.float64, values))
         return {name: float(found[name]) for name in column.limits}, error
 
