@@ -43,6 +43,7 @@ class Bed(NamedTuple):
         velocity: Of the moving fluid: that in the pores, and in materials that carry flow.
         retardation: All that the sample holds at equilibrium, over what the moving fluid does.
         shares: The m³ or m² of each place, for each m³ of moving fluid.
+        still: The materials that carry no flow.
         by_flux: Whether the inlet and the outlet are those of a closed column.
     """
 
@@ -50,6 +51,7 @@ class Bed(NamedTuple):
     velocity: float
     retardation: float
     shares: dict[str, float]
+    still: tuple[str, ...] = ()
     by_flux: bool = True
 
     @classmethod
@@ -71,7 +73,8 @@ class Bed(NamedTuple):
             shares[SURFACE] = area / (medium.phases.size * medium.voxel_size**3 * fluid)
         velocity, held = float(values["velocity"]) / fluid, float(volumes @ capacities)
         by_flux = model.setup.inlet == model.setup.outlet == "flux"
-        return cls(medium.length, velocity, held / fluid, shares, by_flux)
+        still = tuple(name for k, name in enumerate(names) if volumes[k] and not moving[k])
+        return cls(medium.length, velocity, held / fluid, shares, still, by_flux)
 
     @property
     def passage(self) -> float:

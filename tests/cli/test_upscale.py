@@ -25,7 +25,7 @@ media = {{images = ["empty.npy", "blocked.npy"]}}
 """
 MIXTURE = f"""{SAMPLE}
 reactions = [{{equation = "A -> S", where = "inert surface", rate = "k * A * (1 - S)"}}]
-isotherms = [{{species = "A", where = "pore", loading = "5 * A"}}]
+isotherms = [{{species = "A", loading = "5 * A", exchange = 3}}]
 parameters = {{k = "2e3 * velocity", D = 1e-9}}
 [species]
 A = {{feed = 2, diffusivity = "D"}}
@@ -75,14 +75,18 @@ def test_two_regions_are_recovered_with_the_steady_outlet():
 
 def test_a_chemistry_is_restated_for_each_volume_of_moving_fluid(case):
     case.write_text(MIXTURE)
-    bed = Bed(1.0, 2e-3, 1.25, {"pore": 1.0, "inert surface": 300.0})
+    bed = Bed(1.0, 2e-3, 1.25, {"washcoat": 0.5, "inert surface": 300.0}, ("washcoat",))
     tables, free = column_chemistry(bt_jax.load_case(case), bed)
     tables["parameters"] |= dict.fromkeys(free, 0.5)
     column = CaseFile.checked(tables | {"column": {"length": 1.0}}, "the column")
     numbers = {name: x for name, x in column.parameters.items() if isinstance(x, float)}
     values = numbers | column.names.derived(numbers) | {"A": 2.0, "S": 300 * 0.25}
-    assert Formula(column.reactions[0].rate)(values) == pytest.approx(0.5 * 300 * 2 * 2 * 0.75)
-    assert Formula(column.isotherms[0].loading)(values) == pytest.approx((0.25 + 5) * 2)
+    values |= {"A_still": 0.25 * 1.5, "A_sorbed_3": 1.0}
+    assert {each.equation: Formula(each.rate)(values) for each in column.reactions} == {
+        "A -> A_still": pytest.approx(0.5 * (2 - 1.5)),
+        "A -> S": pytest.approx(0.5 * 300 * 2 * 2 * 0.75),
+        "A_still -> A_sorbed_3": pytest.approx(3 * (0.5 * 5 * 1.5 - 1)),
+    }
     assert Formula(column.species["S"].initial)(values) == 150
 
     case.write_text(MIXTURE.replace('"2e3 * velocity"', '"k.npy"'))
