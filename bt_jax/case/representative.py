@@ -9,8 +9,8 @@ import numpy as np
 from bt_jax.case.study import Case
 from bt_jax.core.errors import BlockedError, InputError
 from bt_jax.core.model import Progress, silent
+from bt_jax.inverse.upscaling import steady_conversion
 from bt_jax.medium import Phase
-from bt_jax.transport.steady import steady
 
 REPRESENTATIVE = 0.05
 """The most relative uncertainty that a representative sample has in any quantity."""
@@ -57,7 +57,7 @@ def variability(case: Case, progress: Progress = silent) -> Variability:
         else:
             # Buffers add length, but hardly any resistance.
             permeability = model.setup.flow.permeability * core.length / medium.length
-            each = np.atleast_1d(steady(model).conversion[0])
+            each = np.atleast_1d(steady_conversion(model))
             conversion = next(iter(each[~np.isnan(each)]), math.nan)
         found[name] = {
             "porosity": core.porosity,

@@ -12,10 +12,16 @@ from bt_jax.case.column_chemistry import column_chemistry
 from bt_jax.case.schema import CaseFile
 from bt_jax.case.study import Case
 from bt_jax.core.errors import InputError
-from bt_jax.core.model import Model, Progress, silent
-from bt_jax.inverse.upscaling import Bed, closest, linear_column, sizes_of, telling_curve
+from bt_jax.core.model import Progress, silent
+from bt_jax.inverse.upscaling import (
+    Bed,
+    closest,
+    linear_column,
+    sizes_of,
+    steady_conversion,
+    telling_curve,
+)
 from bt_jax.io.files import atomic
-from bt_jax.transport.steady import steady
 
 _POOR = 0.05  # a curve error, or a difference in conversion, that calls for a note
 _DIGITS = 9  # in the file: enough to keep the steady conversion
@@ -37,7 +43,7 @@ class Upscaled:
         curve_errors: That of each species; empty for a column of one solute.
         sample_curve, column_curve: The two curves.
         sample_conversion, column_conversion: The steady ones; with species, those of each, and NaN
-            for one that is not fed.
+            for one that is not fed, or under a programme.
         notes: Reasons to take care with the column.
     """
 
@@ -96,7 +102,7 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     # A column that cannot be posed is refused before the sample is solved.
     draft = None if linear else written({name: own[1] for name, own in free.items()}).model
     progress("Simulating the sample", 0, 0)
-    solution, conversion = model.solve({}, times), _conversion(model)
+    solution, conversion = model.solve({}, times), steady_conversion(model)
     curve = np.asarray(solution.curve)
     at, target = telling_curve(model, bed, times, curve)
     if draft is None:
@@ -108,7 +114,7 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     own = np.asarray(column.model({}, times))
     errors = np.sqrt(np.mean((own.reshape(curve.shape) - curve) ** 2, axis=0))
     errors = np.atleast_1d(errors / sizes_of(model, curve))
-    conversions = conversion, _conversion(column.model).reshape(conversion.shape)
+    conversions = conversion, steady_conversion(column.model).reshape(conversion.shape)
     notes = _notes(model, bed, errors.max(), *conversions)
     if front := model.unresolved_front({}, solution):
         notes.append(f"The sample's own front is unresolved. {front}")
@@ -134,15 +140,6 @@ def require_upscalable(case: Case, path: Path) -> None:
         raise InputError(f"Give {' and '.join(missing)} a value in [parameters], or with --set.")
     if not case.times.any():
         raise InputError("Upscaling compares curves, so [times] needs a time after 0.")
-
-
-def _conversion(model: Model) -> np.ndarray:
-    """The steady one. Without a reaction it is 0, and not a solver's rounding."""
-    values = model.formulas(model.parameters)
-    rates = [x for name, x in values.items() if name.endswith(("Da", "rate_constant", "decay"))]
-    if not (model.outputs or any(map(np.any, rates))):
-        return np.zeros(())
-    return np.asarray(steady(model).conversion[0])
 
 
 def _moved(table: Any, source: Path, target: Path) -> Any:

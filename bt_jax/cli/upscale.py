@@ -84,7 +84,8 @@ def _report(found: "Upscaled") -> Report:
     for key, own in ("sample", found.sample_conversion), ("column", found.column_conversion):
         fed = {n: x for n, x in zip(errors, own.flat, strict=False) if not np.isnan(x)}
         data[f"{key}_conversion"] = fed if own.ndim else own
-        lines[f"Conversion, {key}"] = describe(fed) if own.ndim else f"{own:.4g}"
+        if fed or not own.ndim:
+            lines[f"Conversion, {key}"] = describe(fed) if fed else f"{own:.4g}"
     lines |= {f"Note {k}": note for k, note in enumerate(found.notes, start=1)}
     return Report(data, lines)
 

@@ -19,6 +19,7 @@ from bt_jax.inverse.search import Search
 from bt_jax.medium import Phase
 from bt_jax.medium.surfaces import surface_areas
 from bt_jax.transport import ColumnModel, PoreModel
+from bt_jax.transport.steady import steady
 
 Free = dict[str, tuple[float, float, float]]
 """The lowest value, the start and the highest value of each parameter to fit."""
@@ -92,6 +93,17 @@ class Bed(NamedTuple):
         """As in `Free`, in 1/s."""
         low, start, high = (count / self.passage for count in _EXCHANGES)
         return low, start, high
+
+
+def steady_conversion(model: Any) -> np.ndarray:
+    """That of each output. Nothing is steady under a programme, so it is then NaN."""
+    if model.outputs and model.equations.programmes:
+        return np.full(len(model.outputs), np.nan)
+    values = model.formulas(model.parameters)
+    rates = [x for name, x in values.items() if name.endswith(("Da", "rate_constant", "decay"))]
+    if not (model.outputs or any(map(np.any, rates))):
+        return np.zeros(())  # a solve would give its rounding
+    return np.asarray(steady(model).conversion[0])
 
 
 def telling_curve(model: Model, bed: Bed, times: np.ndarray, curve: np.ndarray) -> tuple[Any, Any]:
