@@ -19,11 +19,14 @@ def plot_upscaled(
 ) -> Figure:
     """As `plot_curve` for the sample, with the column's curves dotted in black."""
     figure = plot_curve(times, sample, title, outputs)
-    curves = np.reshape(column, (np.size(times), -1)).T
+    # NaN parts the curves of one line, which has one entry in the legend.
+    curves = np.pad(np.reshape(column, (np.size(times), -1)).T, [(0, 0), (0, 1)])
+    instants = np.append(times, np.nan)
     for axes in figure.axes:
         shown = [outputs.index(str(line.get_label())) for line in axes.lines] if outputs else [0]
         if not outputs:
             axes.lines[0].set_label("sample")
-        axes.plot(times, curves[shown].T, "k:", marker=marker(times))[0].set_label("column")
+        line = np.tile(instants, len(shown)), curves[shown].ravel()
+        axes.plot(*line, "k:", marker=marker(times), label="column")
         legend(axes)
     return figure
