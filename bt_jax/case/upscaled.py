@@ -82,6 +82,7 @@ def upscale(case: Case, path: str | Path = "column.toml", progress: Progress = s
     """
     path = Path(path)
     require_upscalable(case, path)
+    path.parent.mkdir(parents=True, exist_ok=True)  # a feed's table is found through it
     times, tables = case.times, case.tables
     assert tables.times
     model: Any = case.model
