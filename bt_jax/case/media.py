@@ -15,7 +15,7 @@ from bt_jax.medium import block_crops
 
 
 class MediaTable(Table):
-    """The media that `sweep` spans. Each is `[medium]` with one change; other commands ignore them.
+    """The media that `sweep` spans and `upscale` compares. Each is `[medium]` with one change.
 
     Attributes:
         images: Other images, such as `["a.tif", "scans/*.tif"]`; matches come in natural order.

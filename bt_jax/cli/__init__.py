@@ -6,7 +6,19 @@ import sys
 
 import typer
 
-from bt_jax.cli import demo, design, fit, flow, inspect, predict, simulate, steady, sweep, train
+from bt_jax.cli import (
+    demo,
+    design,
+    fit,
+    flow,
+    inspect,
+    predict,
+    simulate,
+    steady,
+    sweep,
+    train,
+    upscale,
+)
 from bt_jax.cli.command import register
 from bt_jax.core.errors import BtJaxError
 
@@ -28,6 +40,7 @@ for _command in (
     train.train,
     predict.predict,
     fit.fit,
+    upscale.upscale,
     design.design,
 ):
     register(app, _command)

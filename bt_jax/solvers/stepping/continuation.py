@@ -19,9 +19,7 @@ from bt_jax.solvers.stepping.rosenbrock import StageSolver, System
 
 _FOREVER = 1e15  # times a cell's time scale. At infinity, a store's matrix would be singular
 _LONG = 1e9  # likewise, with immobile species: in longer steps, rounding shifts their sum of sites
-_SLOW = (
-    100.0  # steps grow by this while each leaves more than its inverse to the next
-)
+_SLOW = 100.0  # steps grow by this while each leaves more than its inverse to the next
 _FIRST = 100.0  # likewise: a first step that few rates notice
 _REVERSAL = 0.3  # of any one unknown, that the second iteration may take back
 _CORRECTION = 0.1  # the RMS of the second iteration, relative to the state
