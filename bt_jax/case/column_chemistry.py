@@ -76,8 +76,8 @@ class _Column:
             start = species[name].initial
             self._fix(twin, start and f"{self.held:.9g} * ({_renamed(start, _RENAMED)})")
             # Transfer is by diffusion, so one fitted rate serves all species.
-            own, first = (species[each].diffusivity for each in (name, mobile[0]))
-            ratio = "" if own == first else _renamed(f" * ({own}) / ({first})", _RENAMED)
+            mine, first = (species[each].diffusivity for each in (name, mobile[0]))
+            ratio = "" if mine == first else _renamed(f" * ({mine}) / ({first})", _RENAMED)
             self.react(
                 f"{name} -> {twin}", f"still_exchange{ratio} * ({name} - {twin} / {self.held:.9g})"
             )

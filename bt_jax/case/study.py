@@ -139,7 +139,7 @@ class Case:
     @property
     def model_of(self) -> Callable[[Medium], Model]:
         """Makes this case's model for any medium. It needs no file, so it can be sent elsewhere."""
-        options = self._pore_options() | {"against": self.against}
+        options: dict[str, Any] = self._pore_options() | {"against": self.against}
         return partial(_model_of, table=self._flow_table, cache=self.cache, **options)
 
     @property
@@ -240,7 +240,11 @@ class Case:
         flow, names = self.tables.flow, self.tables.limits
         own = {name for name in names if name.endswith("_permeability")}
         values = {n: x for n, x in self.numbers.items() if n in own}
-        return FlowTable(**values | flow.model_dump(exclude_none=True)) if values else flow
+        return (
+            FlowTable.checked(values | flow.model_dump(exclude_none=True), "[flow]")
+            if values
+            else flow
+        )
 
     @property
     def _stated(self) -> dict[str, Any]:

@@ -271,10 +271,9 @@ class Mechanism(eqx.Module):
     def digest(self) -> str:
         """A hash of everything but the feeds' shapes."""
         laws = [(law.stoichiometry, law.rate.formula.digest) for law in self.laws]  # type: ignore[attr-defined]
-        stores = [
-            s._replace(loading=s.loading.formula.digest) for s in self.stores + self.retarding
-        ]  # type: ignore[arg-type]
-        parts = self.names, self.homes, laws, self.places, list(map(tuple, stores)), self.programmes
+        every = self.stores + self.retarding
+        stores = [(s.species, s.loading.formula.digest, s.place, s.holder) for s in every]
+        parts = self.names, self.homes, laws, self.places, stores, self.programmes
         return hashlib.sha256(repr((parts, self.formulas.digest)).encode()).hexdigest()[:12]
 
 

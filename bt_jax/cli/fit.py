@@ -75,7 +75,9 @@ def fit(
     start = {
         name: value
         for name, value in study.tables.parameters.items()
-        if name in ranges and ranges[name][0] <= value <= ranges[name][1]
+        if name in ranges
+        and isinstance(value, float)
+        and ranges[name][0] <= value <= ranges[name][1]
     }
     reading = {
         "time_column": _maybe(int, time_column),

@@ -100,8 +100,8 @@ class Layout:
         }
         held = {i for i in own if says.CONCENTRATION.search(free[i])}
         out = {i for i in own if says.OUTLET.search(free[i])}
-        hits = held & out or held | out or last or (own if len(free) == 1 else [])
-        return self.only([*hits], "the outlet's", "concentration_column")
+        best = held & out or held | out or last or (own if len(free) == 1 else [])
+        return self.only([*best], "the outlet's", "concentration_column")
 
     def axis(self, column: int, hits: list[int], what: str = "the time") -> int:
         """The one among `hits` against which `column` was recorded."""

@@ -22,7 +22,7 @@ class Phase(enum.IntEnum):
     INERT = 1
     """Nothing passes."""
     WASHCOAT = 2
-    """Slow diffusion and reaction, without flow."""
+    """Slow diffusion and reaction; flow only if it is given a permeability."""
 
 
 def check_materials(names: Sequence[str]) -> None:

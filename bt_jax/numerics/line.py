@@ -135,7 +135,7 @@ class _Join(NamedTuple):
         forward = (np.arange(2 * half) < half)[:, None, None]
         through = forward == forward.swapaxes(0, 1)
         inner, outer = _sides(forward, scattering)
-        echo = stored(blocks.inverse(np.eye(2 * half)[..., None] - jnp.where(through, 0, inner)))
+        echo = stored(blocks.inverse(jnp.eye(2 * half)[..., None] - jnp.where(through, 0, inner)))
         entering = stored(blocks.product(echo, jnp.where(through, inner, 0)))
         leaving = jnp.where(through, outer, 0)
         joined = blocks.product(leaving, entering) + jnp.where(through, 0, outer)

@@ -83,8 +83,15 @@ class Equations(eqx.Module):
     Concentrations are in units of each species' scale. The defaults are those of one solute.
     """
 
-    reactions: eqx.AbstractVar[tuple[RateLaw, ...]]
-    formulas: eqx.AbstractVar[Formulas]
+    @property
+    @abc.abstractmethod
+    def reactions(self) -> tuple[RateLaw, ...]:
+        """In the order of the operator's reactivity."""
+
+    @property
+    @abc.abstractmethod
+    def formulas(self) -> Formulas:
+        """As `Model.formulas`."""
 
     @property
     @abc.abstractmethod

@@ -93,6 +93,6 @@ class ColumnMixture(Mixture):
             # Errors count element by element, as the widest lie where they matter least.
             volume=jnp.tile(1.0 * (volume > 0), mobile + immobile),
             sorbent=None if sorbent is None else sorbent * (volume > 0),
-            probed=probed,
+            probed=jnp.asarray(probed),
         )
         return self.activated(operator, parameters)

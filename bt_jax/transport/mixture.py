@@ -49,11 +49,11 @@ class Mixture(Equations):
         return 1.0
 
     @property
-    def reactions(self) -> tuple[RateLaw, ...]:  # type: ignore[override]
+    def reactions(self) -> tuple[RateLaw, ...]:
         return self.mechanism.laws
 
     @property
-    def formulas(self) -> Formulas:  # type: ignore[override]
+    def formulas(self) -> Formulas:
         return self.mechanism.formulas
 
     @property
@@ -106,6 +106,7 @@ class Mixture(Equations):
         return Bounds(low, high, jnp.where(signal > 0, signal, signal.max()))
 
     def under(self, parameters: Parameters, feed: Array) -> Parameters:
+        assert self.peaks is not None
         now = zip(self.programmes, feed[len(self.outputs) :] * self.peaks, strict=True)
         return self.formulas({**parameters, **dict(now)})
 

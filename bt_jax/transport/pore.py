@@ -104,7 +104,7 @@ class PoreModel(Model):
             self.setup = Setup(
                 flow, reaction, *settings, law.linear and not varying, film, False, varying
             )
-            self.equations = Solute(self.setup.sample(), (law,), formulas)
+            self.equations = Solute(self.setup.sample(), law, formulas)
         elif reaction != "linear":
             raise InputError("`chemistry` takes the place of `reaction`. Keep one of them.")
         else:

@@ -85,7 +85,7 @@ class ReactiveColumn(Model):
         for name, own in chemistry.species.items():
             if own.diffusivity is not None:
                 raise InputError(f"A column has one `dispersion`. Leave out {name}'s diffusivity.")
-        if any(each.where for each in (*chemistry.reactions, *chemistry.isotherms)):
+        if any(r.where for r in chemistry.reactions) or any(i.where for i in chemistry.isotherms):
             raise InputError("A column has no `where`: amounts are for each m³ of moving fluid.")
         if missing := [name for name in ("velocity", "dispersion") if name not in parameters]:
             raise InputError(f"Give a value for {missing[0]} among the parameters.")

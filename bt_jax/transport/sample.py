@@ -46,9 +46,8 @@ class Sample(eqx.Module):
         medium, stokes = flow.medium, None
         if varying:
             stokes = flow.brinkman, flow.brinkman.cell_faces(mesh.grid, medium.axis)
-        fastest = _fastest(
-            *jax.device_get((mesh.outflow, mesh.phases, mesh.slices)), len(mesh.depths), np
-        )
+        outflow, phases, slices = jax.device_get((mesh.outflow, mesh.phases, mesh.slices))
+        fastest = _fastest(outflow, phases, slices, len(mesh.depths), np)
         sizes = np.float64(medium.length), np.float64(medium.voxel_size)
         arrays = jax.device_put((*sizes, fastest, np.float64(onset), stokes))
         return cls(mesh, *arrays, medium.phase_names[Phase.WASHCOAT :])  # type: ignore[call-arg]

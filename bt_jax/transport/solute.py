@@ -31,8 +31,16 @@ class Solute(AffineEquations):
     """
 
     sample: Sample
-    reactions: tuple[RateLaw, ...]
-    formulas: Formulas
+    law: RateLaw
+    derived: Formulas
+
+    @property
+    def reactions(self) -> tuple[RateLaw, ...]:
+        return (self.law,)
+
+    @property
+    def formulas(self) -> Formulas:
+        return self.derived
 
     @property
     def reacting(self) -> Array:

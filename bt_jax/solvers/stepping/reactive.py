@@ -222,9 +222,8 @@ class ReactiveSystem(System):
         if self.programmed is None:
             return self.now
         equations, values = self.programmed
-        return Instant.of(
-            equations, equations.under(values, feed), self.bounds, self.now.kinetics.width
-        )  # type: ignore[arg-type]
+        width = jnp.asarray(self.now.kinetics.width)
+        return Instant.of(equations, equations.under(values, feed), self.bounds, width)
 
     def _fed(self, feed: Array) -> Array:
         return jnp.atleast_1d(feed)[: len(self.bounds.low)]
