@@ -68,6 +68,7 @@ def transport(model):
         linear._coordinates(library.basis, snapshots),
         linear._curve(library.terms, jnp.ones(1), feed, TIMES),
         nonlinear._rates(Kinetics(reactions, values, 1e-9), snapshots[0], equations.reacting),
+        nonlinear._may_ignite(Kinetics(reactions, values, 1e-9), feed),
         nonlinear._curve(sampled, jnp.ones(1), values, feed, TIMES),
     )
 

@@ -1,16 +1,20 @@
 """All reactions together: what they consume, and its derivatives."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from bt_jax.chemistry.rates import RateLaw
 from bt_jax.core.parameters import Parameters
 from bt_jax.runtime.fusion import stored
+
+_LEVELS = np.geomspace(1e-6, 1, 100)
+_IGNITING = 2.0  # inhibition 6; a coating has several steady states from about 10
 
 
 class Kinetics(eqx.Module):
@@ -61,6 +65,18 @@ class Kinetics(eqx.Module):
             reactants = np.array([law.stoichiometry for law in self.reactions])[..., None] < 0
             slopes = jnp.where(reactants & (rates > 0) & (slopes < least), least, slopes)
         return self.consumed(reactivity[:, None] * slopes)
+
+    def may_ignite(self, highest: Array) -> Array:
+        """Whether a rate falls far from its peak as a reactant rises to its `highest`, (species,)."""
+        own = replace(self, parameters={name: jnp.max(x) for name, x in self.parameters.items()})
+        found = jnp.array(False)
+        for k in range(len(highest)):
+            c = highest[:, None] * jnp.where(np.arange(len(highest))[:, None] == k, _LEVELS, 1)
+            for law in self.reactions:
+                if law.stoichiometry[k] < 0 and not law.linear:
+                    rates = law(c, *own._setting(c))
+                    found |= ((lax.cummax(rates) > _IGNITING * rates) & (rates > 0)).any()
+        return found
 
     def _setting(self, c: Array) -> tuple[Any, Parameters, Array | float]:
         return len(c) * [1.0] if self.scales is None else self.scales, self.parameters, self.width

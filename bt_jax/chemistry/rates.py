@@ -22,8 +22,6 @@ NOTHING = 1e-100
 EXHAUSTED = SMALLEST_CURVE
 """A rate that does not vanish with a reactant fades out below this share of the latter's scale."""
 
-_LEVELS = np.geomspace(1e-6, 1, 100)
-_IGNITING = 2.0  # inhibition 6; a coating has several steady states from about 10
 _LINEAR = {  # operations, and which of their operands may be concentrations
     **dict.fromkeys(("add", "sub"), ([True, True],)),
     **dict.fromkeys(("neg", "convert_element_type", "broadcast_in_dim", "result"), ([True],)),
@@ -128,12 +126,6 @@ def may_reverse(rate: Rate, species: int, parameters: Collection[str]) -> bool:
 
 def _steps(rate: Rate, species: int, parameters: Collection[str]) -> list[tuple[str, list[bool]]]:
     return operations_on(species, rate, *np.ones((species, 1)), dict.fromkeys(parameters, 1.0))
-
-
-def may_ignite(rate: Rate, parameters: Parameters, highest: float) -> bool:
-    """Whether one solute's rate falls far from its peak as the concentration rises to `highest`."""
-    rates = np.asarray(rate(jnp.asarray(highest * _LEVELS), parameters))
-    return bool((np.maximum.accumulate(rates) > _IGNITING * rates).any())
 
 
 def fingerprint(rate: Rate, parameters: Parameters) -> tuple[str, str]:

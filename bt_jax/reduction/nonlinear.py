@@ -9,7 +9,6 @@ import scipy.linalg
 from jax import Array
 
 from bt_jax.chemistry.kinetics import Kinetics
-from bt_jax.chemistry.rates import may_ignite
 from bt_jax.core.feed import Feed
 from bt_jax.core.solution import SMALLEST_CURVE, Status, distance
 from bt_jax.reduction.greedy import Reductor
@@ -32,8 +31,8 @@ class NonlinearReductor(Reductor):
 
     def suits(self, parameters: dict[str, Array]) -> bool:
         """Cells that ignite between the solved points are missed by both nested bases."""
-        (law,) = self.equations.reactions
-        return not may_ignite(law.rate, parameters, float(self.feed.bounds[1]))
+        kinetics = Kinetics(self.equations.reactions, parameters, SMALLEST_CURVE * self.tolerance)
+        return not _may_ignite(kinetics, self.feed)
 
     def bytes_needed(self, cells: int, unknowns: int) -> float:
         return unknowns * _BYTES_AN_UNKNOWN
@@ -111,6 +110,11 @@ def _instants(feed: Feed, times: np.ndarray) -> np.ndarray:
         for start in sorted(starts)
     ]
     return np.minimum(np.concatenate([np.linspace(0, last, _SNAPSHOTS // 4), *graded]), last)
+
+
+@jit
+def _may_ignite(kinetics: Kinetics, feed: Feed) -> Array:
+    return kinetics.may_ignite(feed.bounds[1][None])
 
 
 @jit

@@ -22,6 +22,7 @@ from bt_jax.solvers.projection.subspace import Basis, Linear, Projected, unit
 _SOLVE_CYCLES = 1000
 _SHIFT = 10.0  # over the time that a solve corrects
 _BASIS_BYTES = 2e9  # for each species
+_WASHOUT = 2.5  # times as many turns are compared, since only a third of them correct its start
 _GOLDEN = 0.6180339887498949  # its multiples fill the unit interval most evenly
 
 
@@ -86,7 +87,8 @@ def grow(problem: Linear, feed: Feed, times: Array, tolerance: Array) -> Growth:
         curve, imbalance = projected.sized(basis.size, lambda p: p.curve(feed, times))
         # Slow convergence hides in small changes, so look further back as the basis grows.
         age = turn - jnp.arange(len(history))
-        recent = (age > 0) & (age <= 2 + turn * (1 + 1.5 * convection) / 12)
+        span = 2 + turn * (1 + 1.5 * convection) / 12
+        recent = (age > 0) & (age <= span * (_WASHOUT if feed.steady_before else 1))
         error = 1.5 * jnp.max(
             jnp.where(recent, distance(curve, history).reshape(turns, -1).max(axis=1), 0)
         )

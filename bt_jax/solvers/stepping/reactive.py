@@ -27,6 +27,9 @@ _ALGEBRA = 0.015
 _UNDAMPED = 0.4
 """The share of a step's allowance left where strong convection carries errors to the outlet."""
 
+_AMPLIFIED = 0.2
+"""The same where a rate may ignite, which makes errors grow."""
+
 _LOCAL_ERROR, _LOCAL_FLOOR = 2e-3, 3e-3
 """Under differentiation, each unknown's error in a step, relative to itself plus the floor. One
 that ignites hardly moves the RMS, but can ruin a derivative. These keep that within 1 %."""
@@ -82,6 +85,8 @@ class ReactiveSystem(System):
         if now.sorption is not None:
             ones = jnp.ones_like(now.operator.transport.by_species(now.operator.volume))
             typical = jnp.stack(now.sorption.total(list(ones)))
+        highest = jnp.ones(now.operator.transport.species) if equations.outputs else bounds.high
+        allowed *= jnp.where(lax.stop_gradient(now.kinetics).may_ignite(highest), _AMPLIFIED, 1)
         return cls(
             allowed * jnp.where(now.transport.convective, _UNDAMPED, 1),
             now,
