@@ -45,6 +45,7 @@ TURNS = [  # a rate, and what else is special
     ("through ignition", ""),
     ("inhibited", "surface"),
 ]
+SEEDS = [*range(400, 420), 422, 424, 425, 430]  # the last are more washouts and ignitions
 TIGHTER = 100
 TIMES = 40
 GRADIENT_TOLERANCE = 0.01
@@ -215,10 +216,8 @@ def table(findings: list[Finding]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.trust", description=__doc__)
-    parser.add_argument("--first", type=int, default=400, help="Seeds below 400 are for tuning.")
-    parser.add_argument("--cases", type=int, default=20)
-    options = parser.parse_args()
-    seeds, findings = range(options.first, options.first + options.cases), []
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    seeds, findings = parser.parse_args().seeds, []
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:
         for seed, own in zip(seeds, pool.map(examined, seeds), strict=True):
             print(f"Seed {seed}", *table(own).splitlines()[2:], sep="\n", flush=True)

@@ -9,22 +9,37 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import bt_jax
-from bt_jax import Flow, Measurement, Medium, PoreModel, train
+from bt_jax import (
+    Chemistry,
+    ColumnModel,
+    Flow,
+    Measurement,
+    Medium,
+    PoreModel,
+    Reaction,
+    ReactiveColumn,
+    Species,
+    train,
+)
 from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.flow import brinkman, darcy, minres, stokes
 from bt_jax.flow.brinkman import Brinkman
 from bt_jax.flow.staggered import Staggered
 from bt_jax.inverse import posterior, search
+from bt_jax.inverse.design import _slopes
 from bt_jax.inverse.problem import Problem
+from bt_jax.inverse.upscaling import _resolved
 from bt_jax.numerics import Stencil
 from bt_jax.reduction import greedy, linear, nonlinear
 from bt_jax.reduction.hyper import Galerkin, SampledTerms, Views
 from bt_jax.solvers.stepping.solver import TimeSteps
+from bt_jax.transport import species
 from tests.checks import assert_lowers_for_cuda
 from tests.sweeps.tank import RANGES, tank
 
@@ -73,6 +88,26 @@ def transport(model):
     )
 
 
+def chemistry(scan, column, laplace):
+    values = scan.formulas(scan.parameters)
+    return (
+        scan.scales({}),
+        species._first_order(scan.equations, values, scan.feed),
+        _slopes(column, {"activity": jnp.ones(())}, jnp.ones(1)),
+        _resolved(laplace, laplace.parameters | {"outlet": 0.5}),
+    )
+
+
+def with_chemistry():
+    reactions, line = [Reaction("A ->", "A**2")], {"velocity": 1, "dispersion": 1}
+    stated = {"velocity": 1, "washcoat_diffusivity": 1}
+    scan = PoreModel(
+        pore_model().setup.flow, stated, chemistry=Chemistry({"A": Species(1, 1)}, reactions)
+    )
+    column = ReactiveColumn(1, Chemistry({"A": Species(1)}, reactions), line)
+    return scan.anonymous(), column.at_steady_state(), ColumnModel(1, line)
+
+
 def inverse(problem):
     point = jnp.full(1, 0.5)
     chain = posterior._chain(problem, point, jnp.eye(1), jax.random.key(0), 20, 2)
@@ -93,8 +128,10 @@ def compiled_functions():
 def test_every_compiled_function_lowers(monkeypatch):
     lowered = set()
 
-    def lower(function):
-        module = assert_lowers_for_cuda(function)
+    def lower(function, *arguments):
+        module = assert_lowers_for_cuda(
+            partial(eqx.filter_jit(function), *arguments) if arguments else function
+        )
         lowered.update(re.findall(r"func\.func private @(\w+?)(?:_\d+)?\(", module))
 
     def on_first_call(function, name):
@@ -110,6 +147,7 @@ def test_every_compiled_function_lowers(monkeypatch):
     lower(partial(Brinkman.of(SLIT, {"washcoat": np.array(1e-4)}, True, 1e-6), {}))
     lower(partial(transport, pore_model()))
     lower(partial(inverse, problem))
+    lower(chemistry, *with_chemistry())
     # Training decides on the host what to call next, so it has to run.
     for module, name in compiled_functions():
         if ".surrogates." in module:

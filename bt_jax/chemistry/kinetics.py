@@ -67,7 +67,7 @@ class Kinetics(eqx.Module):
         return self.consumed(reactivity[:, None] * slopes)
 
     def may_ignite(self, highest: Array) -> Array:
-        """Whether a rate falls far from its peak as a reactant rises to its `highest`, (species,)."""
+        """Whether a rate falls far from its peak as a reactant rises to its `highest` value."""
         own = replace(self, parameters={name: jnp.max(x) for name, x in self.parameters.items()})
         found = jnp.array(False)
         for k in range(len(highest)):
