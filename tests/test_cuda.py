@@ -94,7 +94,7 @@ def chemistry(scan, column, laplace):
         scan.scales({}),
         species._first_order(scan.equations, values, scan.feed),
         _slopes(column, {"activity": jnp.ones(())}, jnp.ones(1)),
-        _resolved(laplace, laplace.parameters | {"outlet": 0.5}),
+        _resolved(laplace, laplace.parameters | {"outlet": 0.5, "immobile_share": 0.0}),
     )
 
 

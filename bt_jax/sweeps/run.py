@@ -89,6 +89,7 @@ def sweep_media(
 def _if_open(build: Callable[[Medium], Model], medium: Medium) -> Model:
     """Being blocked is one medium's failure. Any other `InputError` would strike all of them."""
     try:
+        medium.flowing_through(dict.fromkeys(medium.materials, 1.0))
         return build(medium)
     except BlockedError:
         raise SolveError(f"No path through the pores along axis {medium.axis}.") from None

@@ -157,9 +157,15 @@ def toy(tmp_path, monkeypatch):
         case = SimpleNamespace(
             path=tmp_path / "case.toml",
             tables=SimpleNamespace(
-                species=dict.fromkeys("ABC"), column=None, medium=None, **tables
+                species=dict.fromkeys("ABC"),
+                column=None,
+                medium=None,
+                units={"temperature": "K"},
+                names=SimpleNamespace(stated={}),
+                **tables,
             ),
             parameters={},
+            numbers={},
             model=Chain(),
             steady=lambda against, quantity, values: Converted(),
             need=lambda value, what: value,

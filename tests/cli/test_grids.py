@@ -22,7 +22,7 @@ def test_a_grid_has_its_first_name_slowest_and_is_in_si_units():
         ("Da=0:2:5:log", "above zero"),
         ("Da=1,,2", "'' is not a finite"),
         ("Da=1,nan", "not a finite"),
-        ("Da=5k", "plain numbers"),
+        ("Da=5k", "plain number"),
         ("Da=1 Da=2", "twice"),
         ("temperature=200,250degC", "each value its unit"),
         ("temperature=2m", "wrong unit"),

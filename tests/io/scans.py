@@ -1,6 +1,7 @@
 """Writes a scan in each format, by another library than its reader where there is one."""
 
 import gzip
+import locale
 import lzma
 import shutil
 import zipfile
@@ -39,7 +40,9 @@ def dicom_slices(folder, values):
         image.SetSpacing(MILLIMETRES[:2])
         image.SetMetaData("0008|0060", "CT")
         image.SetMetaData("0020|0032", rf"0\0\{k * MILLIMETRES[2]:.3f}")
+        usual = locale.setlocale(locale.LC_ALL)
         SimpleITK.WriteImage(image, file, imageIO="GDCMImageIO")
+        locale.setlocale(locale.LC_ALL, usual)  # that writer leaves the process with ASCII
     return files
 
 
