@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from bt_jax.chemistry.rates import RateLaw
 from bt_jax.core.parameters import Parameters
-from bt_jax.runtime.fusion import stored
+from bt_jax.runtime.fusion import stacked, stored
 
 _LEVELS = np.geomspace(1e-6, 1, 100)
 _IGNITING = 2.0  # inhibition 6; a coating has several steady states from about 10
@@ -46,7 +46,7 @@ class Kinetics(eqx.Module):
             made = [law.stoichiometry[k] for law in self.reactions]
             terms = (-count * rate for count, rate in zip(made, rates, strict=True) if count)
             rows.append(sum(terms, jnp.zeros(rates.shape[1:])) * (1 / scale))
-        return jnp.stack(rows)
+        return stacked(rows)
 
     def slopes(self, c: Array) -> Array:
         """(reactions, species, nodes): the derivatives of the rates."""

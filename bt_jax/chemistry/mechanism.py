@@ -59,7 +59,9 @@ class Mechanism(eqx.Module):
         retarding: The isotherms at equilibrium that only add to a species' capacity.
         formulas: With each species' feed, diffusivity and start, and each programme's start.
         shapes: Each mobile species' own feed, or None; then the programmes.
+        bounded: For each mobile species, whether nothing can lift it above its feed and start.
         clean: Whether the sample starts empty.
+        reversible: Whether any rate may turn negative.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -71,6 +73,7 @@ class Mechanism(eqx.Module):
     programmes: tuple[str, ...] = eqx.field(static=True)
     bounded: tuple[bool, ...] = eqx.field(static=True)
     clean: bool = eqx.field(static=True)
+    reversible: bool = eqx.field(static=True)
     formulas: Formulas
     shapes: tuple[Feed | None, ...]
 
@@ -145,8 +148,8 @@ class Mechanism(eqx.Module):
         retarding = tuple(filter(retards, stores))
         numbered = tuple(_law(made, rate, parameters) for made, rate in laws)
         rising = {store.species for store in stores if store not in retarding}
-        for law in numbered:
-            either = may_reverse(law.rate, len(names), parameters)
+        two_way = [may_reverse(law.rate, len(names), parameters) for law in numbered]
+        for law, either in zip(numbered, two_way, strict=True):
             rising |= {
                 k for k, made in enumerate(law.stoichiometry) if made > 0 or (made and either)
             }
@@ -160,6 +163,7 @@ class Mechanism(eqx.Module):
             programmes=tuple(courses),
             bounded=tuple(k not in rising for k in range(len(chemistry.mobile))),
             clean=all(each.initial == 0 for each in chemistry.species.values()),
+            reversible=any(two_way),
             formulas=formulas,
             shapes=(
                 *(chemistry.species[name].shape for name in chemistry.mobile),
@@ -179,6 +183,14 @@ class Mechanism(eqx.Module):
     def reactions(self) -> int:
         """How many of the laws are reactions, on which the catalyst's activity acts."""
         return len(self.laws) - len(self.stores) + len(self.equilibria)
+
+    @property
+    def cyclic(self) -> bool:
+        """Whether some species can turn into itself again, as in an equilibrium."""
+        made = np.array([law.stoichiometry for law in self.laws]).reshape(-1, len(self.names))
+        leads = np.eye(len(self.names), dtype=bool) | ((made < 0).T @ (made > 0))
+        reach = np.linalg.matrix_power(leads, len(self.names))
+        return self.reversible or (reach & reach.T).sum() > len(self.names)
 
     def is_linear(self, feed: Feed) -> bool:
         """Whether the curves respond linearly to the feed. A store may have no steady state."""

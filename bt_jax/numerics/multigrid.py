@@ -1,8 +1,7 @@
 """Aggregation multigrid in float32: the preconditioner of every solve.
 
 Several species are relaxed together, cell by cell, so that a fast reaction between them does not
-slow it down. They take float64, or that reaction would magnify the rounding.
-Inside a cycle, a vector is a list with one array for each species.
+slow it down. Inside a cycle, a vector is a list with one array for each species.
 """
 
 import dataclasses
@@ -16,7 +15,7 @@ from jax import Array, lax
 from bt_jax.numerics import blocks, dense
 from bt_jax.numerics.grid import COARSEST, Coarsening
 from bt_jax.numerics.stencil import Stencil
-from bt_jax.runtime.fusion import stored, take
+from bt_jax.runtime.fusion import concatenated, stored, take
 
 COARSE_DIFFUSION = 0.72
 """Summing diffusive links over a block overstates them twofold. This undoes as much of that as
@@ -66,6 +65,7 @@ class Multigrid(eqx.Module):
     It is symmetric where they are. Rows with neither sink nor weights are left at zero.
 
     Attributes:
+        precise: Whether to work in float64, as a fast equilibrium magnifies the rounding.
         sink: (species, species, cells).
         inverses: Of each level's diagonal blocks, then of the coarsest matrix.
         diagonals: The blocks themselves, on the levels that are cycled twice.
@@ -77,9 +77,10 @@ class Multigrid(eqx.Module):
     sink: Array
     inverses: tuple[Array, ...] = ()
     diagonals: tuple[Array | None, ...] = ()
+    precise: bool = eqx.field(static=True, default=False)
 
     @classmethod
-    def of(cls, *stencils: Stencil) -> "Multigrid":
+    def of(cls, *stencils: Stencil, precise: bool = False) -> "Multigrid":
         stencils = lax.stop_gradient(stencils)
         grid = stencils[0].grid
         diffusion, inflow, outflow = map(list, zip(*map(_upwinded, stencils), strict=True))
@@ -95,7 +96,9 @@ class Multigrid(eqx.Module):
             inflow, outflow = ([_merged(each, step) for each in way] for way in (inflow, outflow))
         coarsest = neighbours, jnp.stack(_sum(diffusion, inflow)).astype(float)
         sink = blocks.diagonal(jnp.stack([stencil.sink for stencil in stencils]))
-        return cls(tuple(levels), tuple(transposed), coarsest, 0 * sink).shifted(sink)
+        return cls(tuple(levels), tuple(transposed), coarsest, 0 * sink, precise=precise).shifted(
+            sink
+        )
 
     def shifted(self, local: Array) -> "Multigrid":
         """The cycle with these blocks added, at a fraction of the cost of a new one."""
@@ -119,17 +122,23 @@ class Multigrid(eqx.Module):
         """The cycle for the transposed matrix. Shift first, then transpose."""
         inverses, diagonals = jax.tree.map(blocks.transposed, (self.inverses, self.diagonals))
         return Multigrid(
-            self.transposed_levels, self.levels, self.coarsest, self.sink, inverses, diagonals
+            self.transposed_levels,
+            self.levels,
+            self.coarsest,
+            self.sink,
+            inverses,
+            diagonals,
+            self.precise,
         )
 
     @jax.jit  # traced once, however many solves hold it
     def __call__(self, residual: Array) -> Array:
         parts = jnp.split(residual.astype(self._dtype), len(self.sink))
-        return stored(jnp.concatenate(self._cycle(0, parts)).astype(residual.dtype))
+        return stored(concatenated([x.astype(residual.dtype) for x in self._cycle(0, parts)]))
 
     @property
     def _dtype(self) -> type:
-        return jnp.float32 if len(self.sink) == 1 else jnp.float64
+        return jnp.float64 if self.precise else jnp.float32
 
     def _coarse_solve(self, depth: int, rhs: Vector) -> Vector:
         if depth == len(self.levels) or (diagonal := self.diagonals[depth]) is None:

@@ -18,7 +18,7 @@ from bt_jax.numerics.krylov import Report, checked
 from bt_jax.numerics.ladders import Factors, Ladders
 from bt_jax.numerics.multigrid import Multigrid
 from bt_jax.numerics.stencil import Stencil
-from bt_jax.runtime.fusion import add_at, stored, take
+from bt_jax.runtime.fusion import add_at, concatenated, stacked, stored, take
 
 
 class Network(Coupled):
@@ -26,10 +26,12 @@ class Network(Coupled):
 
     Attributes:
         stencils: One for each mobile species, with no weight on the links that ladders replace.
+        precise: As for `Multigrid`.
     """
 
     stencils: tuple[Stencil, ...]
     ladders: tuple[Ladders, ...]
+    precise: bool = eqx.field(static=True, default=False)
 
     @property
     def mobile(self) -> int:
@@ -63,7 +65,7 @@ class Network(Coupled):
 
     def outflow(self, c: Array) -> Array:
         cells, groups = self.split(c)
-        out = jnp.stack([stencil @ own for stencil, own in zip(self.stencils, cells, strict=True)])
+        out = stacked([stencil @ own for stencil, own in zip(self.stencils, cells, strict=True)])
         for k, ladders in enumerate(self.ladders):
             lost, groups[k] = ladders.outflow(_at(cells, ladders.ends), groups[k])
             out = _added(out, ladders.ends, lost)
@@ -98,7 +100,7 @@ class Network(Coupled):
             for ladders in lax.stop_gradient(self.ladders):
                 stencil = _bridged(stencil, ladders, 1 / (1 / ladders.conductance[i]).sum(axis=0))
             bridged.append(stencil)
-        return Multigrid.of(*bridged)
+        return Multigrid.of(*bridged, precise=self.precise)
 
     def solve(
         self, rhs: Array, multigrid: Multigrid, tolerance: Array, max_cycles: int = 2000
@@ -143,7 +145,7 @@ class Condensed(eqx.Module):
 
     def __matmul__(self, x: Array) -> Array:
         x = x.reshape(len(self.stencils), -1)
-        out = jnp.stack([stencil @ c for stencil, c in zip(self.stencils, x, strict=True)])
+        out = stacked([stencil @ c for stencil, c in zip(self.stencils, x, strict=True)])
         if len(x) > 1:
             others = 1 - jnp.eye(len(x))[:, :, None]
             out += blocks.apply(others * self.local, x)
@@ -166,12 +168,12 @@ class Condensed(eqx.Module):
         _, groups = network.split(self.immobile.load(rhs))
         for k, factors in enumerate(self.factors):
             loads = factors.with_ends(_loads(groups[k]), _at(x, factors.ladders.ends)[:, None])
-            groups[k] = jnp.concatenate(factors.solve(loads), axis=1)
+            groups[k] = concatenated(factors.solve(loads), axis=1)
         return self.immobile.expanded(network.joined(x, groups), rhs).ravel()
 
 
 def _at(values: Array, cells: Array) -> Array:
-    return jnp.stack([take(row, cells) for row in values])
+    return stacked([take(row, cells) for row in values])
 
 
 def _added(values: Array, cells: Array, amounts: Array) -> Array:

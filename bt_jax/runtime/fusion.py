@@ -1,5 +1,9 @@
 """Habits that keep XLA's gathers and scatters fast."""
 
+import itertools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
 from jax import Array, lax
 
 
@@ -20,3 +24,21 @@ def stored(x: Array) -> Array:
     the CPU it fuses across a bare barrier, but not across this update in place.
     """
     return lax.dynamic_update_slice_in_dim(x, lax.optimization_barrier(x[:1]), 0, axis=0)
+
+
+def concatenated(parts: Sequence[Array], axis: int = 0) -> Array:
+    """`jnp.concatenate`, which XLA would fuse with its parts into one slow loop on one core."""
+    if len(parts) == 1:
+        return parts[0]
+    ends = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    shape = list(parts[0].shape)
+    shape[axis] = ends[-1]
+    whole = jnp.zeros(shape, parts[0].dtype)
+    for part, start in zip(parts, ends, strict=False):
+        whole = lax.dynamic_update_slice_in_dim(whole, part, start, axis)
+    return whole
+
+
+def stacked(rows: Sequence[Array]) -> Array:
+    """`jnp.stack`, likewise."""
+    return concatenated([row[None] for row in rows])

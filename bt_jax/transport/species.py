@@ -77,6 +77,8 @@ class PoreMixture(Mixture):
         speed = jnp.ones_like(diffusion) / self.passage(parameters)
         contact = diffusion[:, None, None] * mesh.contact(ratios)
         operator = mesh.operator(Coefficients(speed, contact, capacity, rate))
+        if self.mechanism.cyclic and len(self.outputs) > 1:
+            operator = replace(operator, transport=replace(operator.transport, precise=True))
         if sorbent is not None:
             operator = replace(operator, sorbent=mesh.by_phase(sorbent), probed=mesh.probed)
         return self.activated(operator, parameters)

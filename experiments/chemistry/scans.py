@@ -55,7 +55,7 @@ def golay(stored: float, peclet: float, width: int = 20) -> tuple[float, float]:
     return (1 + stored) / delay, spread / 2 / delay**3 / exact
 
 
-def recovery(side: int = 32, noise: float = 0.01) -> list[tuple[str, float, object]]:
+def recovery(side: int = 16, noise: float = 0.01) -> list[tuple[str, float, object]]:
     """Each constant of A → B → C, with A adsorbed, from noisy curves on the electrode."""
     medium = electrode(side)
     truth = {"k1": 4 / RESIDENCE, "k2": 2 / RESIDENCE, "K": 1.5}
