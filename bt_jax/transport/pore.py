@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from bt_jax.chemistry.binding import may_be_field
 from bt_jax.chemistry.description import Chemistry
-from bt_jax.chemistry.mechanism import SURFACE, may_be_field
+from bt_jax.chemistry.mechanism import SURFACE
 from bt_jax.chemistry.rates import Rate
 from bt_jax.core.errors import InputError
 from bt_jax.core.feed import Feed

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from bt_jax.chemistry.binding import mechanism_of
 from bt_jax.chemistry.description import Chemistry
-from bt_jax.chemistry.mechanism import Mechanism
 from bt_jax.core import sizes
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed
@@ -89,7 +89,7 @@ class ReactiveColumn(Model):
             raise InputError("A column has no `where`: amounts are for each m³ of moving fluid.")
         if missing := [name for name in ("velocity", "dispersion") if name not in parameters]:
             raise InputError(f"Give a value for {missing[0]} among the parameters.")
-        mechanism, values = Mechanism.of(chemistry, {"activity": 1.0, **parameters}, LIMITS, "")
+        mechanism, values = mechanism_of(chemistry, {"activity": 1.0, **parameters}, LIMITS, "")
         zones = math.lcm(*map(np.size, values.values()))
         sizes.ZONES.require(zones)
         self.steady = None

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bt_jax.chemistry.binding import may_be_field
 from bt_jax.chemistry.description import Programme
-from bt_jax.chemistry.mechanism import may_be_field
 from bt_jax.chemistry.rates import RATES, Rate, RateLaw
 from bt_jax.core.errors import InputError, unknown
 from bt_jax.core.feed import Feed

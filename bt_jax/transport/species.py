@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bt_jax.chemistry.binding import mechanism_of
 from bt_jax.chemistry.description import Chemistry
 from bt_jax.chemistry.kinetics import Kinetics
 from bt_jax.chemistry.mechanism import SURFACE, Mechanism
@@ -139,7 +140,7 @@ def posed(
         if chemistry.species[name].diffusivity is None:
             raise InputError(f"Give {name} a `diffusivity` in m²/s, or say where it is `fixed_in`.")
     stated = material_defaults(stated, medium) | dict(stated)
-    mechanism, values = Mechanism.of(chemistry, stated, scan_limits(medium.materials), "washcoat")
+    mechanism, values = mechanism_of(chemistry, stated, scan_limits(medium.materials), "washcoat")
     known = *medium.materials, "pore", SURFACE
     for place in places(mechanism):
         if place == "washcoat" and place not in known:
