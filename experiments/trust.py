@@ -45,7 +45,7 @@ TURNS = [  # a rate, and what else is special
     ("through ignition", ""),
     ("inhibited", "surface"),
 ]
-SEEDS = [*range(400, 420), 422, 424, 425, 430]  # the last are more washouts and ignitions
+SEEDS = sorted({*range(400, 420), 424, 425, 430} - {410, 418})  # those two served for tuning
 TIGHTER = 100
 TIMES = 40
 GRADIENT_TOLERANCE = 0.01

@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--tolerances", type=float, nargs="+", default=[0.06, 0.02, 1e-3])
     parser.add_argument("--media", nargs="+", default=["wall"])
     parser.add_argument("--seed", type=int, default=400, help="Seeds below 400 are for tuning.")
-    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--count", type=int, default=6)
     options = parser.parse_args()
     scans.start_jax()
     studies[options.study](options)
