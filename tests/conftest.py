@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,17 @@ QUICK = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 tune_process()
 jax.config.update("jax_enable_x64", True)
+
+
+MAPPINGS = Path("/proc/self/maps")
+MOST_MAPPINGS = 35_000  # Linux allows a process 65,530, and each compiled kernel takes some
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
